@@ -1,0 +1,73 @@
+"""The callback guard: an exception in Python code that C called comes back to the caller of C."""
+
+import itertools
+import os
+import re
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from tfcffi.capi.library import ffi, lib
+from tfcffi.capi.ownership import Pointer
+from tfcffi.errors import Code, Error
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# The runtime swallows some failures, so only the latest exceptions wait to be claimed.
+_MOST_UNCLAIMED = 256
+_TICKET = re.compile(r" ?\[Python exception ([0-9a-f]+-\d+)\]")
+_process_tag = os.urandom(4).hex()
+_serials = itertools.count()
+_unclaimed: dict[str, BaseException] = {}
+_lock = threading.RLock()
+
+
+def report(error: BaseException, status: Pointer, code: Code | None = None) -> None:
+    """Fail `status` with `error`. The ticket rides in the message, which survives every hop."""
+    ticket = f"{_process_tag}-{next(_serials)}"
+    with _lock:
+        _unclaimed[ticket] = error
+        if len(_unclaimed) > _MOST_UNCLAIMED:
+            del _unclaimed[next(iter(_unclaimed))]
+    try:
+        description = f"{type(error).__name__}: {error}"
+    except Exception:
+        description = type(error).__name__
+    message = f"[Python exception {ticket}] {description}".encode(errors="backslashreplace")
+    lib.TF_SetStatus(
+        status, code or (error.code if isinstance(error, Error) else Code.UNKNOWN), message
+    )
+
+
+def claim(message: str) -> tuple[BaseException | None, str]:
+    """The exception behind a status message, the first time it is asked for, and the plain text."""
+    with _lock:
+        errors = [_unclaimed.pop(ticket, None) for ticket in _TICKET.findall(message)]
+    return next((each for each in errors if each is not None), None), _TICKET.sub(
+        "", message
+    ).strip()
+
+
+def callback(
+    name: str,
+    status: int,
+    failure: object = None,
+    code: Callable[[BaseException], Code] | None = None,
+) -> Callable[[_Function], _Function]:
+    """Implement the shim's `extern "Python"` function `name`, guarded.
+
+    If it raises, argument number `status` fails, with `code(error)` if given, and C gets `failure`.
+    """
+
+    def attach(function: _Function) -> _Function:
+        def guarded(*arguments: Any) -> object:
+            try:
+                return function(*arguments)
+            except BaseException as error:
+                report(error, arguments[status], code(error) if code else None)
+                return failure
+
+        ffi.def_extern(name)(guarded)
+        return function
+
+    return attach

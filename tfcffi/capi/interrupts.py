@@ -1,0 +1,125 @@
+"""Ctrl-C for waits inside C, where Python's signal handlers cannot run."""
+
+import contextlib
+import functools
+import os
+import select
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+_Result = TypeVar("_Result")
+_DEADLINE_CHECK_MS = 100
+
+
+class _Watcher:
+    """A thread that hears signals through Python's wakeup descriptor while the main one waits."""
+
+    def __init__(self) -> None:
+        self.heard, self.wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self.lock = threading.RLock()
+        self.cancels: list[Callable[[], object]] = []
+        self.deadlines: list[tuple[float, Callable[[], object]]] = []
+        self.displaced = -1
+        self.presses = 0
+        threading.Thread(target=self._watch, name="tfcffi-interrupts", daemon=True).start()
+
+    def _watch(self) -> None:
+        poll = select.poll()
+        poll.register(self.heard, select.POLLIN)
+        while True:
+            poll.poll(_DEADLINE_CHECK_MS if self.deadlines else None)
+            for due, cancel in self.deadlines[:]:
+                if due <= time.monotonic():
+                    cancel()
+            with self.lock:
+                presses = self.take_signals().count(signal.SIGINT)
+                self.presses += presses
+                # A program's own handler may want the work finished, so that takes two presses.
+                raises = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+                if presses and (raises or self.presses > 1):
+                    for cancel in self.cancels[::-1]:
+                        cancel()
+
+    def take_signals(self) -> bytes:
+        """Read what has arrived, and pass it on to an event loop that was listening before."""
+        signals = b""
+        with contextlib.suppress(OSError):
+            signals = os.read(self.heard, 4096).replace(b"\0", b"")
+            if signals and self.displaced != -1:
+                os.write(self.displaced, signals)
+        return signals
+
+
+_watcher = functools.cache(_Watcher)
+os.register_at_fork(after_in_child=_watcher.cache_clear)
+
+
+def in_main_thread() -> bool:
+    """Whether this is the one thread that Ctrl-C reaches."""
+    return threading.get_ident() == threading.main_thread().ident
+
+
+def interruptible(
+    cancel: Callable[[], object], function: Callable[..., _Result], *arguments: Any
+) -> _Result:
+    """Call `function` here. On Ctrl-C another thread calls `cancel`, which must make it return."""
+    if not in_main_thread():
+        return function(*arguments)
+    watcher = _watcher()
+    depth = len(watcher.cancels)
+    previous = watcher.wakeup if depth else -1
+    try:
+        watcher.cancels.append(cancel)
+        if not depth:
+            watcher.presses = 0
+            previous = watcher.displaced = signal.set_wakeup_fd(watcher.wakeup)
+        return function(*arguments)
+    except KeyboardInterrupt:
+        with watcher.lock:  # Let `cancel` finish, and keep this press from ending the next wait.
+            watcher.take_signals()
+        raise
+    finally:
+        del watcher.cancels[depth:]
+        signal.set_wakeup_fd(previous)
+
+
+@contextlib.contextmanager
+def deadline(seconds: float, cancel: Callable[[], object]) -> Iterator[None]:
+    """Have another thread call `cancel` if a block takes too long. This works at exit too."""
+    watcher, entry = _watcher(), (time.monotonic() + seconds, cancel)
+    watcher.deadlines.append(entry)
+    os.write(watcher.wakeup, b"\0")
+    try:
+        yield
+    finally:
+        watcher.deadlines.remove(entry)
+
+
+def prepare_deadlines() -> None:
+    """Start the thread that `deadline` needs, which cannot be started once exit has begun."""
+    _watcher()
+
+
+def in_background(function: Callable[..., _Result], *arguments: Any) -> _Result:
+    """Call a `function` that nothing can cancel. On Ctrl-C it is left to finish unheeded."""
+    if not in_main_thread():
+        return function(*arguments)
+    results: list[_Result] = []
+    errors: list[BaseException] = []
+    done = threading.Event()
+
+    def work() -> None:
+        try:
+            results.append(function(*arguments))
+        except BaseException as error:
+            errors.append(error)
+        done.set()
+
+    threading.Thread(target=work, name="tfcffi-wait", daemon=True).start()
+    done.wait()
+    if errors:
+        raise errors.pop()
+    return results.pop()

@@ -1,0 +1,98 @@
+"""Loads TensorFlow's shared library and binds the compiled module to it."""
+
+import contextlib
+import itertools
+import os
+import re
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+from tfcffi.errors import UnimplementedError
+from tfcffi.installation import REMEDY, tensorflow_directory
+
+try:
+    from tfcffi.capi._native import ffi as ffi
+    from tfcffi.capi._native import lib as native
+except ImportError as error:
+    raise ImportError(
+        f"tfcffi's compiled module did not load ({error}). "
+        "In a checkout, build it with `pip install -e .`; that needs a C compiler."
+    ) from error
+
+__all__ = ["ffi", "lib", "native", "tf_version"]
+
+OLDEST_RELEASE = (2, 18)
+_BANNER = re.compile(rb"^(WARNING: All log messages before absl|.*\] oneDNN custom op).*\n", re.M)
+
+
+@contextlib.contextmanager
+def _without_banner() -> Iterator[None]:
+    """No log level stops the oneDNN banner, so filter it out of whatever is written meanwhile."""
+    try:
+        stderr = os.dup(2)
+    except OSError:  # A daemon may have closed it.
+        yield
+        return
+    with open(os.memfd_create("stderr"), "r+b") as captured, open(stderr, "wb") as original:
+        os.dup2(captured.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(stderr, 2)
+            captured.seek(0)
+            original.write(_BANNER.sub(b"", captured.read()))
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Silence the runtime's log, whose level it reads once at load, unless the user set it."""
+    level = os.environ.get("TF_CPP_MIN_LOG_LEVEL")
+    with contextlib.ExitStack() as stack:
+        if level is None and not any(name.startswith("TF_CPP_") for name in os.environ):
+            level = os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+            stack.callback(os.environ.pop, "TF_CPP_MIN_LOG_LEVEL")
+        if level not in (None, "0"):
+            stack.enter_context(_without_banner())
+        yield
+
+
+def _bind() -> frozenset[str]:
+    """Load the library for the life of the process, and return the functions that it lacks."""
+    path = tensorflow_directory() / "libtensorflow_cc.so.2"
+    with _quietly():
+        failure = native.tfcffi_bind(os.fsencode(path))
+    if failure:
+        raise ImportError(f"Cannot load TensorFlow: {os.fsdecode(ffi.string(failure))}. {REMEDY}")
+    names = itertools.takewhile(bool, map(native.tfcffi_missing, itertools.count()))
+    missing = frozenset(ffi.string(name).decode() for name in names)
+    if "TF_Version" in missing:
+        raise ImportError(f"{path} is not TensorFlow's library. {REMEDY}")
+    if tuple(map(int, tf_version().split(".")[:2])) < OLDEST_RELEASE:
+        raise ImportError(f"TensorFlow {tf_version()} in {path.parent} is too old. {REMEDY}")
+    return missing
+
+
+def tf_version() -> str:
+    """The release of the loaded TensorFlow library, such as "2.22.1"."""
+    return str(ffi.string(native.TF_Version()), "ascii")
+
+
+class _Library:
+    """The compiled functions and constants, with those the loaded release lacks made safe."""
+
+    def __init__(self, missing: frozenset[str]) -> None:
+        self._missing = missing
+
+    def __getattr__(self, name: str) -> Any:
+        def unimplemented(*arguments: object) -> NoReturn:
+            raise UnimplementedError(f"TensorFlow {tf_version()} does not have {name}")
+
+        value = unimplemented if name in self._missing else getattr(native, name)
+        setattr(self, name, value)
+        return value
+
+    def __dir__(self) -> list[str]:
+        return dir(native)
+
+
+lib: Any = _Library(_bind())

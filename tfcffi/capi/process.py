@@ -1,0 +1,56 @@
+"""What a fork or the interpreter's exit means for the runtime."""
+
+import atexit
+import os
+from collections.abc import Callable
+
+from tfcffi.capi.library import native
+from tfcffi.errors import FailedPreconditionError
+
+_started = False
+_exit_hooks: list[Callable[[], object]] = []
+
+
+def start_runtime() -> None:
+    """Call before creating anything that owns runtime threads: a context, session or server."""
+    global _started
+    refuse_after_fork()
+    _started = True
+
+
+def is_forked() -> bool:
+    """Whether this process is a fork of one that had started the runtime."""
+    return bool(native.tfcffi_forked)
+
+
+def refuse_after_fork() -> None:
+    """Raise in a forked child, where waiting on the runtime's lost threads would hang."""
+    if native.tfcffi_forked:
+        raise FailedPreconditionError(
+            "TensorFlow's runtime was started before this process was forked, and its threads "
+            'did not survive. Use multiprocessing\'s "spawn" start method, or fork before the '
+            "first op."
+        )
+
+
+def before_exit(hook: Callable[[], object]) -> None:
+    """Run `hook` at exit while the runtime still works, latest first, and never in a fork."""
+    _exit_hooks.append(hook)
+
+
+def _after_fork() -> None:
+    if _started:
+        native.tfcffi_forked = native.tfcffi_freeing_stopped = True
+
+
+def _exit() -> None:
+    try:
+        while _exit_hooks and not is_forked():
+            _exit_hooks.pop()()
+    finally:
+        # Teardown order is arbitrary from here on, and the process is about to free everything.
+        native.tfcffi_freeing_stopped = True
+
+
+os.register_at_fork(after_in_child=_after_fork)
+atexit.register(_exit)

@@ -1,0 +1,106 @@
+/* One op with its attrs and placement, ready to run many times. */
+typedef struct tfcffi_plan {
+    TFE_Context *context;
+    TFE_Executor *executor;
+    bool executor_is_default;
+    const char *name;
+    const char *device;
+    const TFE_OpAttrs *attrs;
+    int num_inputs, num_outputs;
+    bool reuse;
+    TFE_Op *idle; /* TFE_Execute drops an op's inputs but keeps its attrs and kernel cache key. */
+} tfcffi_plan;
+
+/* How many calls on this thread have swapped its executor and not yet returned. */
+static __thread int executor_swaps;
+
+static TFE_Op *new_op(const tfcffi_plan *plan, TF_Status *status) {
+    TFE_Op *op = TFE_NewOp(plan->context, plan->name, status);
+    if (op) {
+        TFE_OpAddAttrs(op, plan->attrs);
+        TFE_OpSetDevice(op, plan->device, status);
+    }
+    return op;
+}
+
+static intptr_t tfcffi_execute(intptr_t address, const intptr_t *inputs, intptr_t *outputs,
+                               TFE_CancellationManager *cancellation) {
+    tfcffi_plan *plan = (tfcffi_plan *)address;
+    TF_Status *status = TF_NewStatus();
+    if (tfcffi_forked) {
+        TF_SetStatus(status, TF_FAILED_PRECONDITION, "forked");
+        return outcome(status, 0);
+    }
+    /* Ops adopt their thread's executor, and so do the ones that the runtime rewrites them to. */
+    TFE_Executor *previous = NULL;
+    if (!plan->executor_is_default || executor_swaps) {
+        previous = TFE_ContextGetExecutorForThread(plan->context);
+        TFE_ContextSetExecutorForThread(plan->context, plan->executor);
+        executor_swaps++;
+    }
+    /* Taking the op out of the plan leaves other threads and callbacks to build their own. */
+    TFE_Op *op = __atomic_exchange_n(&plan->idle, NULL, __ATOMIC_ACQ_REL);
+    if (!op) op = new_op(plan, status);
+    if (cancellation && TF_GetCode(status) == TF_OK)
+        TFE_OpSetCancellationManager(op, cancellation, status);
+    for (int i = 0; i < plan->num_inputs && TF_GetCode(status) == TF_OK; i++)
+        TFE_OpAddInput(op, (TFE_TensorHandle *)inputs[i], status);
+    int count = plan->num_outputs;
+    if (TF_GetCode(status) == TF_OK) TFE_Execute(op, (TFE_TensorHandle **)outputs, &count, status);
+    /* An op that the runtime ran in another form (oneDNN, remote) still holds its inputs. */
+    if (plan->reuse && TF_GetCode(status) == TF_OK && !TFE_OpGetFlatInputCount(op, status))
+        op = __atomic_exchange_n(&plan->idle, op, __ATOMIC_ACQ_REL);
+    if (op) TFE_DeleteOp(op);
+    if (previous) {
+        executor_swaps--;
+        TFE_ContextSetExecutorForThread(plan->context, previous);
+        TFE_DeleteExecutor(previous);
+    }
+    return outcome(status, 0);
+}
+
+/* tfcffi_execute for at most one output, which it returns. */
+static intptr_t tfcffi_run(intptr_t plan, const intptr_t *inputs) {
+    intptr_t output = 0, failure = tfcffi_execute(plan, inputs, &output, NULL);
+    return failure ? failure : output;
+}
+
+static void tfcffi_release_plan(tfcffi_plan *plan) {
+    if (plan->idle) TFE_DeleteOp(plan->idle);
+}
+
+static TF_Tensor *tfcffi_tensor_from_bytes(int, const int64_t *, int, const char *, size_t);
+
+static intptr_t tfcffi_handle_from_bytes(TFE_Context *context, int dtype, const int64_t *dims,
+                                         int rank, const char *data, size_t size) {
+    TF_Status *status = TF_NewStatus();
+    TFE_TensorHandle *handle = NULL;
+    TF_Tensor *tensor = tfcffi_tensor_from_bytes(dtype, dims, rank, data, size);
+    if (tensor) handle = TFE_NewTensorHandleFromTensor(context, tensor, status);
+    else TF_SetStatus(status, TF_RESOURCE_EXHAUSTED, "Out of memory while creating a tensor");
+    TF_DeleteTensor(tensor);
+    return outcome(status, (intptr_t)handle);
+}
+
+static intptr_t tfcffi_handle_to_bytes(intptr_t handle, char *data) {
+    TF_Status *status = TF_NewStatus();
+    TF_Tensor *tensor = TFE_TensorHandleResolve((TFE_TensorHandle *)handle, status);
+    size_t size = tensor ? TF_TensorByteSize(tensor) : 0;
+    if (size) memcpy(data, TF_TensorData(tensor), size);
+    TF_DeleteTensor(tensor);
+    return outcome(status, 0);
+}
+
+/* Returns the rank, and writes as many dimensions as fit. */
+static intptr_t tfcffi_handle_shape(intptr_t address, int64_t *dims, int capacity) {
+    TFE_TensorHandle *handle = (TFE_TensorHandle *)address;
+    TF_Status *status = TF_NewStatus();
+    int rank = TFE_TensorHandleNumDims(handle, status);
+    for (int i = 0; i < rank && i < capacity && TF_GetCode(status) == TF_OK; i++)
+        dims[i] = TFE_TensorHandleDim(handle, i, status);
+    return outcome(status, rank);
+}
+
+static void tfcffi_delete_handle(intptr_t handle) {
+    if (!tfcffi_freeing_stopped) TFE_DeleteTensorHandle((TFE_TensorHandle *)handle);
+}

@@ -1,0 +1,25 @@
+/* Handles and plans cross as integers, which cffi converts fastest. A negative result is the
+ * negated address of a failed TF_Status, which the caller owns. */
+
+typedef struct tfcffi_plan {
+    TFE_Context *context;
+    TFE_Executor *executor;
+    bool executor_is_default;
+    const char *name;
+    const char *device;
+    const TFE_OpAttrs *attrs;
+    int num_inputs, num_outputs;
+    bool reuse;
+    TFE_Op *idle;
+} tfcffi_plan;
+
+intptr_t tfcffi_run(intptr_t plan, const intptr_t *inputs);
+intptr_t tfcffi_execute(intptr_t plan, const intptr_t *inputs, intptr_t *outputs,
+                        TFE_CancellationManager *cancellation);
+void tfcffi_release_plan(tfcffi_plan *plan);
+
+intptr_t tfcffi_handle_from_bytes(TFE_Context *context, int dtype, const int64_t *dims, int rank,
+                                  const char *data, size_t size);
+intptr_t tfcffi_handle_to_bytes(intptr_t handle, char *data);
+intptr_t tfcffi_handle_shape(intptr_t handle, int64_t *dims, int capacity);
+void tfcffi_delete_handle(intptr_t handle);
