@@ -1,0 +1,45 @@
+"""TensorFlow's runtime without TensorFlow's Python.
+
+Each name is imported on first use, so `import tfcffi` itself loads next to nothing. The names and
+their modules are listed once, in `__init__.pyi`, where editors and type checkers see them too.
+"""
+
+import functools
+import importlib
+from typing import Any
+
+from tfcffi.dispatch import scope as _scope
+
+__version__ = "0.1.0"
+
+_scope.default_scope = lambda: importlib.import_module("tfcffi.eager.scope").outermost()
+
+
+@functools.cache
+def _origins() -> dict[str, tuple[str, str]]:
+    import ast
+
+    with open(__file__.rpartition(".")[0] + ".pyi", "rb") as stub:
+        statements = ast.parse(stub.read()).body
+    return {
+        alias.asname: (statement.module, alias.name)
+        for statement in statements
+        if isinstance(statement, ast.ImportFrom) and statement.module
+        for alias in statement.names
+        if alias.asname
+    }
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__all__":
+        return __dir__()
+    if name not in _origins():
+        raise AttributeError(f"module 'tfcffi' has no attribute {name!r}")
+    module, attribute = _origins()[name]
+    if module == __name__:
+        return importlib.import_module(f"{module}.{attribute}")
+    return globals().setdefault(name, getattr(importlib.import_module(module), attribute))
+
+
+def __dir__() -> list[str]:
+    return sorted(_origins())

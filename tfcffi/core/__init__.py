@@ -1,0 +1,1 @@
+"""Statuses, dtypes, op definitions, attrs, and conversion between Python and C values."""

@@ -1,0 +1,53 @@
+"""Device names, such as "CPU:1" and "/job:worker/task:0/device:CPU:0"."""
+
+import functools
+import re
+
+from tfcffi.errors import DTypeError, InvalidArgumentError
+
+_NAME = r"[A-Za-z][A-Za-z0-9_]*"
+_NUMBER = r"\d{1,9}|\*"
+_PARTS = {
+    "job": re.compile(rf"job:({_NAME})"),
+    "replica": re.compile(rf"replica:({_NUMBER})"),
+    "task": re.compile(rf"task:({_NUMBER})"),
+    "device": re.compile(
+        rf"(?:device:)?(?!(?:job|replica|task|device)\b)({_NAME}(?::(?:{_NUMBER}))?)"
+    ),
+}
+
+
+def parts(name: str) -> dict[str, str]:
+    """The job, replica, task and device that a name gives, each as text."""
+    found = {}
+    for piece in filter(None, name.split("/")):
+        for key, pattern in _PARTS.items():
+            if match := pattern.fullmatch(piece):
+                found[key] = (
+                    match[1].upper()
+                    if match[1].startswith(("cpu", "gpu")) and key == "device"
+                    else match[1]
+                )
+                break
+        else:
+            raise InvalidArgumentError(
+                f'{name!r} is not a device name like "CPU:0" or "/job:worker/task:1/device:CPU:0"'
+            )
+    return found
+
+
+def merge(outer: str, inner: object) -> str:
+    """The canonical name of `inner`, with the parts that it leaves out taken from `outer`.
+
+    `inner` is a name, or an object with one in `.name`, such as an item of `Context.devices()`.
+    """
+    name = getattr(inner, "name", inner)
+    if not isinstance(name, str):
+        raise DTypeError(f"Expected a device name, got {type(inner).__name__}")
+    return _merge(outer, name)
+
+
+@functools.lru_cache(maxsize=1024)
+def _merge(outer: str, inner: str) -> str:
+    merged = parts(outer) | parts(inner)
+    return "".join(f"/{key}:{merged[key]}" for key in _PARTS if key in merged)

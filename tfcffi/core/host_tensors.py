@@ -1,0 +1,140 @@
+"""NumPy arrays to and from TF_Tensor, the runtime's buffer in host memory."""
+
+import functools
+import itertools
+import reprlib
+from typing import Any
+
+import numpy as np
+
+from tfcffi.capi import ffi, lib, tf_version
+from tfcffi.capi.ownership import Pointer, own
+from tfcffi.core import dtypes
+from tfcffi.core.conversion import MAX_NESTING, Array
+from tfcffi.core.dtypes import DType
+from tfcffi.errors import (
+    DTypeError,
+    InvalidArgumentError,
+    ResourceExhaustedError,
+    UnimplementedError,
+)
+
+ALIGNMENT = 64
+
+# The arrays whose memory the runtime is using, until it calls tfcffi_return_borrowed.
+borrowed: dict[int, Array] = {}
+_tokens = itertools.count(1)
+
+
+@ffi.def_extern()  # type: ignore[untyped-decorator]
+def tfcffi_return_borrowed(data: Pointer, size: int, token: Pointer) -> None:
+    del borrowed[int(ffi.cast("intptr_t", token))]
+
+
+@functools.cache
+def require_supported(dtype: DType) -> None:
+    """Raise for a dtype that is newer than the loaded release, which would abort on it."""
+    if dtype.is_numeric and not lib.TF_DataTypeSize(dtype.number):
+        raise UnimplementedError(f"TensorFlow {tf_version()} does not have {dtype}")
+
+
+def copy_of(array: Array, dtype: DType) -> Pointer:
+    """An owned TF_Tensor with a copy of an array from `to_array`, in any layout."""
+    if dtype is dtypes.string:
+        items = np.asarray(array, order="C")
+        tensor = lib.tfcffi_tensor_from_strings(items.shape, items.ndim, _data(items), items.size)
+        if not tensor:
+            _refuse_other_than_strings(items)
+    else:
+        require_supported(dtype)
+        tensor = lib.tfcffi_tensor_from_bytes(
+            dtype.number, array.shape, array.ndim, ffi.NULL, array.nbytes
+        )
+        if tensor and array.size:
+            memory = ffi.buffer(lib.TF_TensorData(tensor), array.nbytes)
+            np.copyto(np.ndarray(array.shape, array.dtype, memory), array)
+    if not tensor:
+        raise ResourceExhaustedError(f"Out of memory for a {dtype} tensor of shape {array.shape}")
+    return own(tensor, lib.TF_DeleteTensor)
+
+
+def _refuse_other_than_strings(items: Array) -> None:
+    for item in items.flat:
+        if isinstance(item, str):
+            item.encode()
+        elif not isinstance(item, bytes):
+            raise DTypeError(f"A string tensor holds str or bytes, got {reprlib.repr(item)}")
+
+
+def _data(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def obstacle_to_sharing(array: Array, dtype: DType) -> str | None:
+    """Why the runtime cannot use this array's memory as it is; None if it can."""
+    if dtype is dtypes.string:
+        return "strings are always copied"
+    if not array.flags.c_contiguous:
+        return "the array is not C-contiguous"
+    if array.size and _data(array) % ALIGNMENT:
+        return f"the array's memory is not aligned to {ALIGNMENT} bytes"
+    return None
+
+
+def sharing(array: Array, dtype: DType) -> Pointer:
+    """An owned TF_Tensor over the memory of an array with no `obstacle_to_sharing`."""
+    if not array.size:
+        return copy_of(array, dtype)
+    require_supported(dtype)
+    token = next(_tokens)
+    borrowed[token] = array
+    tensor = lib.TF_NewTensor(
+        dtype.number,
+        array.shape,
+        array.ndim,
+        ffi.cast("void *", _data(array)),
+        array.nbytes,
+        lib.tfcffi_return_borrowed,
+        ffi.cast("void *", token),
+    )
+    return own(tensor, lib.TF_DeleteTensor)
+
+
+def empty_array(shape: tuple[int, ...], dtype: DType) -> Array:
+    """Room for a tensor's value."""
+    try:
+        return np.empty(shape, dtype.numpy)
+    except ValueError:
+        if len(shape) > MAX_NESTING:
+            message = f"NumPy arrays have at most {MAX_NESTING} dimensions, not {len(shape)}"
+            raise InvalidArgumentError(message) from None
+        raise
+
+
+def view(tensor: Pointer) -> Array:
+    """A read-only array over an owned TF_Tensor, which it keeps alive. Strings are copied."""
+    dtype = dtypes.from_number(lib.TF_TensorType(tensor))
+    shape = tuple([lib.TF_Dim(tensor, axis) for axis in range(lib.TF_NumDims(tensor))])
+    if dtype is dtypes.string or 0 in shape or len(shape) > MAX_NESTING:
+        array = to_numpy(tensor, shape, dtype)
+        array.flags.writeable = False
+        return array
+    data = ffi.gc(lib.TF_TensorData(tensor), functools.partial(_hold, tensor))
+    memory = memoryview(ffi.buffer(data, lib.TF_TensorByteSize(tensor))).toreadonly()
+    # Unlike np.ndarray(buffer=...), this keeps the read-only memoryview as the array's base.
+    return np.frombuffer(memory, dtype.numpy).reshape(shape)
+
+
+def _hold(*kept: Any) -> None:
+    """A destructor whose only job is to refer to its arguments."""
+
+
+def to_numpy(tensor: Pointer, shape: tuple[int, ...], dtype: DType) -> Array:
+    """An independent copy of a TF_Tensor with this shape and dtype."""
+    array = empty_array(shape, dtype)
+    if dtype is dtypes.string:
+        if not lib.tfcffi_tensor_to_strings(tensor, _data(array)):
+            raise ResourceExhaustedError("Out of memory while reading strings")
+    elif array.size:
+        ffi.memmove(ffi.cast("void *", _data(array)), lib.TF_TensorData(tensor), array.nbytes)
+    return array

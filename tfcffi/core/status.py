@@ -1,0 +1,109 @@
+"""TF_Status, and the one place where a failed status becomes an exception."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tfcffi import errors
+from tfcffi.capi import callbacks, ffi, lib, process
+from tfcffi.capi.ownership import Closeable, Pointer, own
+from tfcffi.core.text import c_string, from_c_string
+from tfcffi.errors import Code
+
+
+@ffi.def_extern()  # type: ignore[untyped-decorator]
+def tfcffi_visit_payload(key: Pointer, value: Pointer, payloads: Pointer) -> None:
+    ffi.from_handle(payloads)[from_c_string(key)] = ffi.string(value)
+
+
+def _payloads(status: Pointer) -> dict[str, bytes]:
+    payloads: dict[str, bytes] = {}
+    lib.TF_ForEachPayload(status, lib.tfcffi_visit_payload, ffi.new_handle(payloads))
+    return payloads
+
+
+def exception_of(status: Pointer, op: str | None = None) -> BaseException:
+    """What to raise for a failed status: a callback's own exception, or the code's error."""
+    original, message = callbacks.claim(from_c_string(lib.TF_Message(status)))
+    if original is not None:
+        return original
+    return errors.for_code(lib.TF_GetCode(status))(message, op, _payloads(status))
+
+
+def shim_exception(result: int, op: str | None = None) -> BaseException:
+    """What to raise for a negative result of the shim, whose status this frees."""
+    status = ffi.cast("TF_Status *", -result)
+    try:
+        process.refuse_after_fork()
+        return exception_of(status, op)
+    finally:
+        lib.TF_DeleteStatus(status)
+
+
+_idle_statuses: list[Pointer] = []
+
+
+def checked(function: Callable[..., Any], *arguments: object) -> Any:
+    """Call a C function whose last parameter is a status, and raise if it fails."""
+    try:
+        status = _idle_statuses.pop()
+    except IndexError:
+        status = own(lib.TF_NewStatus(), lib.TF_DeleteStatus)
+    result = function(*arguments, status)
+    if lib.TF_GetCode(status):
+        raise exception_of(status)
+    _idle_statuses.append(status)
+    return result
+
+
+class Status(Closeable):
+    """A code, a message and payloads. Pass `.pointer` to `tfcffi.capi.lib`, then `check()` it."""
+
+    def __init__(
+        self,
+        code: Code | int = Code.OK,
+        message: str = "",
+        payloads: Mapping[str, str | bytes] | None = None,
+    ) -> None:
+        self._pointer = own(lib.TF_NewStatus(), lib.TF_DeleteStatus)
+        self.set(code, message)
+        for key, value in (payloads or {}).items():
+            self.set_payload(key, value)
+
+    def set(self, code: Code | int, message: str = "") -> None:
+        """Replace the code and message, and drop the payloads."""
+        lib.TF_SetStatus(self.pointer, Code(code), c_string(message))
+
+    def set_payload(self, key: str, value: str | bytes) -> None:
+        """Attach a payload to a failed status. The C API cannot carry NUL bytes in one."""
+        if self.ok:
+            raise errors.FailedPreconditionError("An OK status cannot carry a payload")
+        lib.TF_SetPayload(self.pointer, c_string(key), c_string(value))
+
+    @property
+    def code(self) -> Code:
+        """The outcome."""
+        return Code(lib.TF_GetCode(self.pointer))
+
+    @property
+    def ok(self) -> bool:
+        """Whether the code is OK."""
+        return self.code is Code.OK
+
+    @property
+    def message(self) -> str:
+        """What went wrong; empty when OK."""
+        pointer = self.pointer
+        return from_c_string(lib.TF_Message(pointer))
+
+    @property
+    def payloads(self) -> dict[str, bytes]:
+        """A copy of the payloads, by key."""
+        return _payloads(self.pointer)
+
+    def check(self) -> None:
+        """Raise this status as an exception, unless it is OK."""
+        if not self.ok:
+            raise exception_of(self.pointer)
+
+    def __repr__(self) -> str:
+        return "<closed Status>" if self.closed else f"Status({self.code.name}, {self.message!r})"

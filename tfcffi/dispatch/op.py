@@ -1,0 +1,235 @@
+"""Op: an op with its attrs prepared once."""
+
+import copy
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from tfcffi.core import attrs as attr_values
+from tfcffi.core import dtypes, registry
+from tfcffi.core.attrs import FunctionLike
+from tfcffi.core.caching import remember
+from tfcffi.core.dtypes import DType
+from tfcffi.core.registry import Schema
+from tfcffi.core.text import c_string, suggestion
+from tfcffi.dispatch.guards import GUARDS
+from tfcffi.dispatch.scope import Scope, active_scope, current_scope
+from tfcffi.dispatch.typed_op import TypedOp
+from tfcffi.dispatch.values import Operand, Value, as_value, natural_dtype
+from tfcffi.errors import DTypeError, Error
+
+# In the order that a Python number widens through them.
+_FOR_PYTHON_VALUES = (
+    dtypes.bool_,
+    dtypes.int32,
+    dtypes.int64,
+    dtypes.float32,
+    dtypes.float64,
+    dtypes.complex64,
+    dtypes.complex128,
+    dtypes.string,
+)
+
+
+def naming(op: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call `function`, and put the op's name on an error that has none."""
+    try:
+        return function(*arguments)
+    except Error as error:
+        error.op = error.op or op
+        raise
+
+
+class Op:
+    """An op with its attrs prepared once: `Op("MatMul", transpose_a=True)(a, b)`.
+
+    Attrs have the names that they have in `tfcffi.ops`, and None means an attr's default.
+    """
+
+    def __init__(self, op: str | Schema, /, **attrs: Any) -> None:
+        self.schema = op if isinstance(op, Schema) else registry.schema(op)
+        self.name = self.schema.name
+        self.attrs: dict[str, Any] = {}
+        self.encoded: dict[str, bytes] = {}
+        self.functions: list[FunctionLike] = [self.schema.function] if self.schema.function else []
+        # False for an op made for one call, which no cache should keep alive.
+        self.is_reused = True
+        self._guard = GUARDS.get(self.name)
+        self.takes_inputs_as_given = not (self.schema.has_list_inputs or self._guard)
+        for parameter, value in attrs.items():
+            naming(self.name, self._set, parameter, value)
+        self._by_lengths: dict[tuple[int, ...], Op] = {}
+        self._lay_out(())
+
+    def _set(self, parameter: str, value: Any) -> None:
+        name = self.schema.attrs_by_parameter.get(parameter, parameter)
+        attr_def = self.schema.attr_defs.get(name)
+        if attr_def is None and not name.startswith("_"):
+            hint = suggestion(parameter, self.schema.attrs_by_parameter)
+            raise DTypeError(f"There is no attr named {parameter!r}.{hint}")
+        if value is None and (
+            name in self.schema.defaults or getattr(attr_def, "type", "") != "shape"
+        ):
+            return
+        c_string(name)
+        encoded = attr_values.encode(parameter, attr_def and attr_def.type, value)
+        self.attrs[name] = attr_values.decode(encoded)
+        self.encoded[name] = encoded.SerializeToString(deterministic=True)
+        if attr_def is not None:
+            attr_values.check_constraints(attr_def, self.attrs[name])
+        if encoded.HasField("func") or encoded.list.func:
+            given = value if isinstance(value, list | tuple) else [value]
+            self.functions += [each for each in given if isinstance(each, FunctionLike)]
+
+    def _lay_out(self, lengths: tuple[int, ...]) -> None:
+        """Work out what decides the dtype of each flat input: a DType, or a key shared by peers."""
+        self.lengths = lengths
+        self._typed: dict[tuple[DType, ...], TypedOp] = {}
+        self._choices: dict[Any, DType] = {}
+        self._slots: list[Any] = []
+        list_lengths = iter(lengths)
+        for argument in self.schema.inputs:
+            count = next(list_lengths, 0) if argument.is_list else 1
+            if argument.type_list_attr:
+                given = self.attrs.get(argument.type_list_attr, ())
+                keys = [(argument.type_list_attr, position) for position in range(count)]
+                self._slots += given if len(given) == count else keys
+            else:
+                fixed = argument.dtype or self.attrs.get(argument.type_attr)
+                self._slots += [fixed or sys.intern(argument.type_attr)] * count
+
+    def __call__(self, *inputs: Any, name: str | None = None, **named: Any) -> Any:
+        """Apply the op to its inputs, given by position or by name."""
+        if named or len(inputs) != len(self.schema.inputs):
+            inputs = self._in_order(inputs, named)
+        if self.takes_inputs_as_given:
+            return (active_scope() or current_scope()).apply(self, inputs, name)
+        return self.dispatch(inputs, name)
+
+    def _in_order(self, inputs: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+        parameters = [self.schema.parameter(each.name) for each in self.schema.inputs]
+        rest = parameters[len(inputs) :]
+        if len(inputs) > len(parameters) or named.keys() != set(rest):
+            got = f"{len(inputs)} by position" + (f" and {sorted(named)}" if named else "")
+            raise DTypeError(f"The inputs are {parameters}; got {got}", self.name)
+        return *inputs, *(named[parameter] for parameter in rest)
+
+    def dispatch(self, inputs: Sequence[Any], name: str | None) -> Any:
+        """Guard and flatten one value for each declared input, and hand them to the scope."""
+        op = self
+        if self._guard:
+            inputs = naming(self.name, self._guard, self, inputs)
+        if self.schema.has_list_inputs:
+            flat: list[Any] = []
+            lengths = []
+            for argument, value in zip(self.schema.inputs, inputs):  # noqa: B905 (same length)
+                if not argument.is_list:
+                    flat.append(value)
+                    continue
+                if type(value) is not list:
+                    value = self._as_list(argument.name, value)
+                flat += value
+                lengths.append(len(value))
+            op = self._by_lengths.get(tuple(lengths)) or self.with_lengths(tuple(lengths))
+            inputs = flat
+        return (active_scope() or current_scope()).apply(op, inputs, name)
+
+    def _as_list(self, argument: str, value: Any) -> list[Any]:
+        if isinstance(value, str | bytes | dict | set | Operand) or not isinstance(value, Iterable):
+            message = f"Input {argument!r} takes a list of tensors, got {type(value).__name__}"
+            raise DTypeError(message, self.name)
+        return list(value)
+
+    def with_lengths(self, lengths: tuple[int, ...]) -> "Op":
+        """This op for list inputs of these lengths, as scopes get it along with flat inputs."""
+        op = copy.copy(self)
+        op._by_lengths = {}
+        op._lay_out(lengths)
+        remember(self._by_lengths, lengths, op)
+        return op
+
+    def with_attrs(self, **attrs: Any) -> "Op":
+        """This op with more attrs, or other values for some."""
+        op = copy.copy(self)
+        op.attrs, op.encoded, op.functions = dict(op.attrs), dict(op.encoded), list(op.functions)
+        for parameter, value in attrs.items():
+            naming(self.name, op._set, parameter, value)
+        op._by_lengths = {}
+        op._lay_out(self.lengths)
+        return op
+
+    def convert(self, inputs: Sequence[Any], scope: Scope) -> list[Any]:
+        """Flat inputs as Values: variables are read, and Python values take the dtype they need."""
+        values = list(inputs)
+        slots = self._slots
+        settled: dict[Any, DType] = {}
+        unconverted = []
+        beside = None
+        for position, value in enumerate(values):
+            if isinstance(value, Operand):
+                slot = slots[position]
+                if not isinstance(value, Value):
+                    values[position] = value._as_input(slot if type(slot) is DType else None)
+                settled[slot] = value.dtype
+                beside = value
+            else:
+                unconverted.append(position)
+        try:
+            for position in unconverted:
+                slot = slots[position]
+                if type(slot) is DType:
+                    dtype = slot
+                elif slot in settled:
+                    dtype = settled[slot]
+                elif type(slot) is tuple:
+                    dtype = settled[slot] = self._settle(slot[0], values, [position])
+                else:
+                    peers = [each for each in unconverted if slots[each] is slot]
+                    dtype = settled[slot] = self._settle(slot, values, peers)
+                values[position] = as_value(values[position], dtype, scope, beside)
+        except Error as error:
+            error.op = error.op or self.name
+            raise
+        return values
+
+    def _settle(self, attr: str, values: list[Any], peers: list[int]) -> DType:
+        """The dtype for the inputs at `peers`, which share one that no tensor decides."""
+        naturals = [natural_dtype(values[position]) for position in peers]
+        key = attr, *{each[:2]: None for each in naturals}
+        dtype = self._choices.get(key) or remember(self._choices, key, self._choose(attr, key[1:]))
+        for position, (natural, _, converted) in zip(peers, naturals):  # noqa: B905 (same length)
+            if natural is dtype:
+                values[position] = converted
+        return dtype
+
+    def _choose(self, attr: str, naturals: tuple[Any, ...]) -> DType:
+        for dtype, insists in naturals:
+            if insists:
+                return dtype  # type: ignore[no-any-return]
+        numbers = self.schema.attr_defs[attr].allowed_values.list.type
+        allowed = [each for each in dtypes.ALL if each.number in numbers] or dtypes.ALL
+        default = self.schema.defaults.get(attr)
+        default = default if isinstance(default, DType) else None
+        found = [dtype for dtype, _ in naturals if dtype is not None]
+        if not found:
+            return default or next(
+                each for each in (dtypes.float32, dtypes.int32, *allowed) if each in allowed
+            )
+        widest = max(found, key=_FOR_PYTHON_VALUES.index)
+        if default is dtypes.int64 and widest is dtypes.int32:
+            return dtypes.int64
+        wider = _FOR_PYTHON_VALUES[_FOR_PYTHON_VALUES.index(widest) : -1]
+        candidates = (widest, *filter(None, [default]), *wider, *allowed)
+        return next(each for each in candidates if each in allowed)
+
+    def typed(self, input_dtypes: tuple[DType, ...]) -> TypedOp:
+        """The op's full attrs and output dtypes for flat inputs of these dtypes, if they suit it."""
+        typed = self._typed.get(input_dtypes)
+        if typed is None:
+            arguments = self.schema, self.attrs, self.encoded, self.lengths, input_dtypes
+            typed = remember(self._typed, input_dtypes, naming(self.name, TypedOp, *arguments))
+        return typed
+
+    def __repr__(self) -> str:
+        attrs = "".join(f", {name}={value!r}" for name, value in self.attrs.items())
+        return f"Op({self.name!r}{attrs})"

@@ -1,0 +1,22 @@
+"""Choosing where ops run."""
+
+import contextlib
+from collections.abc import Iterator
+
+from tfcffi.core import device_names
+from tfcffi.dispatch.scope import changed_scope, current_scope, using
+
+
+def device_name(name: object) -> str:
+    """The canonical form of `name`, completed from the enclosing `device` blocks."""
+    return device_names.merge(current_scope().settings.device, name)
+
+
+@contextlib.contextmanager
+def device(name: object) -> Iterator[None]:
+    """Place the ops and new tensors of a block on a device, such as "CPU:1".
+
+    The parts that `name` leaves out come from enclosing blocks. None lifts their placement.
+    """
+    with using(changed_scope(device="" if name is None else device_name(name))):
+        yield

@@ -1,0 +1,125 @@
+"""What ops take as inputs, and how everything else becomes that."""
+
+from typing import Any
+
+from tfcffi import ops
+from tfcffi.core import dtypes
+from tfcffi.core.conversion import PYTHON_SCALARS, SEQUENCES, Nested, from_nested, to_array
+from tfcffi.core.dtypes import DType
+from tfcffi.core.shapes import Shape
+from tfcffi.dispatch.scope import Scope, current_scope
+
+SHORT_LIST = 16
+_INT32 = range(-(2**31), 2**31)
+_SCALAR_DTYPES = {
+    float: dtypes.float32,
+    bool: dtypes.bool_,
+    str: dtypes.string,
+    bytes: dtypes.string,
+}
+
+
+class Operand:
+    """Something with a dtype and a shape that stands for a value: a tensor, output or variable."""
+
+    __slots__ = ()
+
+    @property
+    def dtype(self) -> DType:
+        """The element type."""
+        raise NotImplementedError
+
+    @property
+    def shape(self) -> Shape:
+        """The size of each dimension."""
+        raise NotImplementedError
+
+    def _as_input(self, wanted: DType | None) -> "Value":
+        """What to feed to an input that takes `wanted`, or any dtype if that is None."""
+        raise NotImplementedError
+
+
+class Value(Operand):
+    """An operand that ops consume and produce directly: an eager tensor or a graph output."""
+
+    __slots__ = ()
+
+    def _as_input(self, wanted: DType | None) -> "Value":
+        return self
+
+    def _scope_for(self, eager: Scope) -> Scope:
+        """For a symbolic value, the scope that takes an op on it when an eager one is current."""
+        raise NotImplementedError
+
+
+def is_short_int32s(value: Any) -> bool:
+    """Whether a list or tuple looks like a shape or axes, which are worth a quicker path."""
+    if not 0 < len(value) <= SHORT_LIST:
+        return False
+    for item in value:
+        if type(item) is not int or not -0x80000000 <= item <= 0x7FFFFFFF:
+            return False
+    return True
+
+
+def operand_in(nested: Nested) -> Operand | None:
+    """The first operand among the leaves of nested lists."""
+    if nested.types <= PYTHON_SCALARS:
+        return None
+    return next((leaf for leaf in nested.leaves if isinstance(leaf, Operand)), None)
+
+
+def stack(nested: Nested, dtype: DType) -> Any:
+    """Nested lists that hold operands as one value, by ops, so that tapes and traces follow."""
+    rows = list(nested.leaves)
+    for size in reversed(nested.shape):
+        rows = [ops.Pack(_typed(rows[at : at + size], dtype)) for at in range(0, len(rows), size)]
+    return rows[0]
+
+
+def _typed(row: list[Any], dtype: DType) -> list[Any]:
+    return (
+        row
+        if any(isinstance(each, Operand) for each in row)
+        else [as_value(each, dtype) for each in row]
+    )
+
+
+def as_value(
+    value: Any,
+    dtype: DType | None = None,
+    scope: Scope | None = None,
+    beside: Operand | None = None,
+) -> Any:
+    """Anything that ops take, as a Value. `dtype` applies only to what has none of its own."""
+    if isinstance(value, Operand):
+        return value._as_input(dtype)
+    if isinstance(value, SEQUENCES) and not is_short_int32s(value):
+        nested = Nested(value)
+        if (operand := operand_in(nested)) is not None:
+            return stack(nested, operand.dtype)
+        value, dtype = from_nested(nested, dtype)
+    return (scope or current_scope()).constant(value, dtype, beside)
+
+
+def natural_dtype(value: Any) -> tuple[DType | None, bool, Any]:
+    """The dtype that a value which is no operand takes alone, or None for an empty list.
+
+    With it come whether the value insists on that dtype, as arrays do, and a form of the value
+    that is quicker to convert to it.
+    """
+    kind = type(value)
+    if kind in _SCALAR_DTYPES:
+        return _SCALAR_DTYPES[kind], False, value
+    if kind is int:
+        return (dtypes.int32 if value in _INT32 else dtypes.int64), False, value
+    if not isinstance(value, SEQUENCES):
+        array, dtype = to_array(value)
+        return dtype, kind is not complex, array
+    if is_short_int32s(value):
+        return dtypes.int32, False, value
+    nested = Nested(value)
+    if (operand := operand_in(nested)) is not None:
+        return operand.dtype, True, value
+    array, dtype = from_nested(nested, None)
+    return (dtype if nested.types else None), not nested.types <= PYTHON_SCALARS, array

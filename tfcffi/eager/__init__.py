@@ -1,0 +1,1 @@
+"""Runs ops at once: contexts, executors, tensors and variables."""

@@ -1,0 +1,268 @@
+"""Context: the devices, kernels and resources that eager ops share."""
+
+import contextlib
+import enum
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tfcffi import protos
+from tfcffi.capi import lib, process
+from tfcffi.capi.ownership import Closeable, own
+from tfcffi.core.configs import config_bytes
+from tfcffi.core.devices import Device, take_device_list
+from tfcffi.core.dtypes import DType
+from tfcffi.core.status import checked
+from tfcffi.core.text import buffer_bytes, new_buffer
+from tfcffi.dispatch import scope, seeds
+from tfcffi.eager.executor import Executor, wait_on
+
+if TYPE_CHECKING:
+    from tfcffi.eager.plan import Plan
+
+_Result = TypeVar("_Result")
+
+
+class PlacementPolicy(enum.IntEnum):
+    """What happens when an op's input is on another device."""
+
+    EXPLICIT = 0
+    WARN = 1
+    SILENT = 2
+    SILENT_FOR_INT32 = 3
+
+
+def _policy(value: PlacementPolicy | int | str) -> PlacementPolicy:
+    named = PlacementPolicy.__members__.get(value.upper()) if isinstance(value, str) else None
+    return PlacementPolicy(value if named is None else named)  # type: ignore[arg-type]
+
+
+class Kind:
+    """What tensors must share to use one plan. `pending` ones may not have been computed yet."""
+
+    __slots__ = ("context", "dtype", "pending", "plans")
+
+    def __init__(self, context: "Context", dtype: DType, pending: bool) -> None:
+        self.context, self.dtype, self.pending = context, dtype, pending
+        self.plans = context._plans
+
+
+class Context(Closeable):
+    """A runtime for eager ops. It is current inside its `with` block, and closed after it.
+
+    Args:
+        cpu_devices: How many logical CPU devices there are.
+        asynchronous: Queue ops on `executor` instead of running them on the calling thread.
+        intra_op_threads: The threads that one kernel may use. The runtime fixes this once for a
+            process, in its first context or session.
+        inter_op_threads: The threads that run a function's kernels side by side.
+        placement_policy: A `PlacementPolicy`, or its name.
+        soft_placement: Use another device when the chosen one is absent or lacks the kernel.
+        config: A ConfigProto, which the other arguments override.
+    """
+
+    def __init__(
+        self,
+        *,
+        cpu_devices: int | None = None,
+        asynchronous: bool = False,
+        intra_op_threads: int | None = None,
+        inter_op_threads: int | None = None,
+        placement_policy: PlacementPolicy | str = PlacementPolicy.SILENT,
+        soft_placement: bool | None = None,
+        config: Any = None,
+    ) -> None:
+        process.start_runtime()
+        self._config = config_bytes(
+            config, cpu_devices, intra_op_threads, inter_op_threads, soft_placement
+        )
+        options = own(lib.TFE_NewContextOptions(), lib.TFE_DeleteContextOptions)
+        checked(lib.TFE_ContextOptionsSetConfig, options, self._config, len(self._config))
+        lib.TFE_ContextOptionsSetDevicePlacementPolicy(options, _policy(placement_policy))
+        # Tensors need the C context for as long as they live, so closing leaves this reference.
+        self._lasting_pointer = own(checked(lib.TFE_NewContext, options), lib.TFE_DeleteContext)
+        self._pointer = self._lasting_pointer
+        inline = lib.TFE_ContextGetExecutorForThread(self._pointer)
+        self._inline = own(inline, lib.TFE_DeleteExecutor, self._pointer)
+        # Whether an op's placement depends on nothing but its plan: no custom or remote devices.
+        self._is_plain = True
+        self._soft_placement: bool = self.config.allow_soft_placement if self._config else False
+        self._plans: dict[tuple[Any, ...], Plan] = {}
+        self._constants: dict[Any, Any] = {}
+        self._kinds: dict[DType, Kind] = {}
+        self._pending_kinds: dict[DType, Kind] = {}
+        self._executors: weakref.WeakSet[Executor] = weakref.WeakSet()
+        self._reported = ""
+        self._random_epoch = 0
+        self.executor = Executor(asynchronous=True) if asynchronous else None
+        """Queues the ops of an asynchronous context, outside any other Executor's block."""
+        _contexts.add(self)
+
+    @property
+    def asynchronous(self) -> bool:
+        """Whether ops are queued by default."""
+        return self.executor is not None
+
+    @property
+    def config(self) -> Any:
+        """A copy of the ConfigProto that this context was made with."""
+        return protos.ConfigProto.FromString(self._config)
+
+    def devices(self) -> list[Device]:
+        """The devices that ops can be placed on."""
+        return take_device_list(checked(lib.TFE_ContextListDevices, self._live_pointer()))
+
+    @property
+    def placement_policy(self) -> PlacementPolicy:
+        """The policy for inputs on other devices. Setting it affects the calling thread only."""
+        return PlacementPolicy(lib.TFE_ContextGetDevicePlacementPolicy(self._live_pointer()))
+
+    @placement_policy.setter
+    def placement_policy(self, policy: PlacementPolicy | str) -> None:
+        lib.TFE_ContextSetThreadLocalDevicePlacementPolicy(self._live_pointer(), _policy(policy))
+
+    @property
+    def soft_placement(self) -> bool:
+        """Whether an op moves to another device when the chosen one cannot run it."""
+        return self._soft_placement
+
+    @soft_placement.setter
+    def soft_placement(self, enabled: bool) -> None:
+        checked(lib.TFE_ContextSetSoftDevicePlacement, self._live_pointer(), bool(enabled))
+        self._soft_placement = bool(enabled)
+        self._plans.clear()
+
+    def enable_run_metadata(self) -> None:
+        """Start collecting the graphs of the functions that run."""
+        lib.TFE_ContextEnableRunMetadata(self._live_pointer())
+
+    def disable_run_metadata(self) -> None:
+        """Stop collecting, and drop what has not been exported."""
+        lib.TFE_ContextDisableRunMetadata(self._live_pointer())
+
+    def export_run_metadata(self) -> Any:
+        """Wait for queued ops, and take the RunMetadata collected so far."""
+        self.sync()
+        buffer = new_buffer()
+        checked(lib.TFE_ContextExportRunMetadata, self._live_pointer(), buffer)
+        return protos.RunMetadata.FromString(buffer_bytes(buffer))
+
+    def clear_caches(self) -> None:
+        """Free cached kernels. Random ops with explicit `seed` attrs start their sequence again."""
+        pointer = self._live_pointer()
+        self._random_epoch += 1
+        self._plans.clear()
+        self._constants.clear()
+        lib.TFE_ContextClearCaches(pointer)
+
+    def sync(self) -> None:
+        """Wait for the ops queued in this context, and raise the error if one has failed."""
+        pointer = self._live_pointer()
+        for executor in list(self._executors):
+            if not executor.closed:
+                self._reporting(executor.wait)
+        checked(lib.TFE_ContextAsyncWait, pointer)
+
+    def clear_error(self) -> None:
+        """Accept ops again after an asynchronous one has failed."""
+        self._live_pointer()
+        for executor in list(self._executors):
+            if not executor.closed:
+                executor.clear_error()
+
+    @contextlib.contextmanager
+    def as_default(self) -> Iterator["Context"]:
+        """Make this context current for a block, and leave it open."""
+        with scope.using(self._scope()):
+            yield self
+
+    def __enter__(self) -> "Context":
+        scope.enter(self._scope())
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        scope.leave()
+        if exception[0] is KeyboardInterrupt and self.executor:
+            self.executor._interrupt()
+        self._close(raising=exception[0] is None)
+
+    def close(self) -> None:
+        """Wait for queued ops, and refuse new ones. Its tensors stay readable."""
+        self._close(raising=True)
+
+    def _close(self, raising: bool) -> None:
+        try:
+            if self.executor and not self.closed:
+                self.executor._finish(raising)
+        finally:
+            super().close()
+            for cache in (self._plans, self._constants, self._kinds, self._pending_kinds):
+                cache.clear()
+            if self.executor:
+                Closeable.close(self.executor)
+
+    def __repr__(self) -> str:
+        return f"<{'closed ' * self.closed}{'asynchronous ' * self.asynchronous}Context>"
+
+    def _live_pointer(self) -> Any:
+        process.refuse_after_fork()
+        return self.pointer
+
+    def _scope(self) -> scope.Scope:
+        self._live_pointer()
+        return scope.changed_scope(context=self)
+
+    def _kind(self, dtype: DType, pending: bool = False) -> Kind:
+        kinds = self._pending_kinds if pending else self._kinds
+        return kinds.get(dtype) or kinds.setdefault(dtype, Kind(self, dtype, pending))
+
+    def _forget_plans(self, condition: Callable[["Plan"], bool]) -> None:
+        for key, plan in self._plans.copy().items():
+            if condition(plan):
+                self._plans.pop(key, None)
+
+    def _await(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
+        """Call a function that waits for pending tensors, in a way that Ctrl-C can end."""
+        return self._reporting(wait_on, self._executors, function, *arguments)
+
+    def _reporting(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
+        """Call `function`, and note a failure so that the end of a block does not repeat it."""
+        try:
+            return function(*arguments)
+        except Exception as error:
+            self._reported = str(getattr(error, "message", error)).partition("\n")[0]
+            raise
+
+    def _has_reported(self, message: str) -> bool:
+        return bool(self._reported) and self._reported in message
+
+
+_contexts: weakref.WeakSet[Context] = weakref.WeakSet()
+_default: Context | None = None
+_default_lock = threading.RLock()
+
+
+def default_context() -> Context:
+    """The context outside every `with` block, made on first use."""
+    global _default
+    if _default is None or _default._pointer is None:
+        with _default_lock:
+            if _default is None or _default.closed:
+                _default = Context()
+    return _default
+
+
+def current_context() -> Context:
+    """The context of the innermost `with` block, or else the default one."""
+    return scope.current_scope().settings.context or default_context()
+
+
+def _restart_random_kernels() -> None:
+    for context in list(_contexts):
+        if not context.closed:
+            context.clear_caches()
+            context._random_epoch = 0
+
+
+seeds.on_change.append(_restart_random_kernels)

@@ -1,0 +1,167 @@
+"""Tensors from Python values, arrays and other libraries' tensors."""
+
+import struct
+from typing import Any
+
+import numpy as np
+
+from tfcffi import ops
+from tfcffi.capi import ffi, lib
+from tfcffi.core import dtypes, host_tensors
+from tfcffi.core.caching import remember
+from tfcffi.core.conversion import PYTHON_SCALARS, SEQUENCES, Array, Nested, from_nested, to_array
+from tfcffi.core.dtypes import DType, DTypeLike, as_dtype
+from tfcffi.core.status import shim_exception
+from tfcffi.dispatch.scope import active_scope, current_scope
+from tfcffi.dispatch.values import SHORT_LIST, Operand, as_value, operand_in, stack
+from tfcffi.eager import dlpack
+from tfcffi.eager.context import Context, default_context
+from tfcffi.eager.tensor import Tensor, from_host_tensor, wrap
+from tfcffi.errors import DTypeError, InvalidArgumentError
+
+MOST_CONSTANTS = 4096
+_REAL_NUMBERS = frozenset({int, float})
+_STRUCT_FORMATS = {dtypes.float32: "f", dtypes.float64: "d", dtypes.int32: "i", dtypes.int64: "q"}
+# The NumPy dtypes whose bytes every supported release takes as they are.
+_PLAIN = {np.dtype(code): dtypes.from_numpy(np.dtype(code)) for code in "?bBhHiIqQefdFD"}
+_from_bytes, _from_buffer, _ndarray = lib.tfcffi_handle_from_bytes, ffi.from_buffer, np.ndarray
+
+
+def _from_memory(context: Context, dtype: DType, shape: tuple[int, ...], memory: Any) -> Tensor:
+    pointer = context._pointer or context.pointer
+    handle = _from_bytes(pointer, dtype.number, shape, len(shape), memory, len(memory))
+    if handle < 0:
+        raise shim_exception(handle)
+    return wrap(handle, context._kinds.get(dtype) or context._kind(dtype), shape)
+
+
+def from_array(context: Context, array: Array, dtype: DType) -> Tensor:
+    """A host tensor with a copy of an array from `to_array`."""
+    if array.dtype in _PLAIN and array.flags.c_contiguous:
+        return _from_memory(context, dtype, array.shape, _from_buffer(array))
+    return from_host_tensor(host_tensors.copy_of(array, dtype), context)
+
+
+def literal_key(value: Any) -> Any:
+    """What tells apart the numbers, shapes and axes that recur as inputs; None for other values."""
+    kind = type(value)
+    if kind is int:
+        return value
+    if kind is float or kind is bool:
+        return value or repr(value), kind  # 0.0 equals -0.0, and 1.0 equals 1.
+    if (kind is not list and kind is not tuple) or len(value) > SHORT_LIST:
+        return None
+    for item in value:
+        if type(item) is not int:
+            return None
+    return tuple(value)
+
+
+def constant(context: Context, value: Any, dtype: DType | None) -> Tensor:
+    """A host tensor for an op's input, which the context keeps if it is likely to recur."""
+    key = literal_key(value)
+    if key is None:
+        return from_array(context, *to_array(value, dtype))
+    made: Tensor | None = context._constants.get((key, dtype))
+    if made is None:
+        made = _from_nested(context, Nested(value), dtype)
+        remember(context._constants, (key, dtype), made, MOST_CONSTANTS)
+    return made
+
+
+def _from_nested(context: Context, nested: Nested, dtype: DType | None) -> Tensor:
+    """For the usual dtypes `struct` converts and range-checks numbers faster than NumPy does."""
+    if nested.types and nested.types <= _REAL_NUMBERS:
+        likely = dtype or (dtypes.float32 if float in nested.types else dtypes.int32)
+        try:
+            memory = struct.pack(f"={len(nested.leaves)}{_STRUCT_FORMATS[likely]}", *nested.leaves)
+        except (KeyError, OverflowError, struct.error):
+            pass  # The general conversion widens the dtype, or explains what is wrong.
+        else:
+            return _from_memory(context, likely, nested.shape, memory)
+    return from_array(context, *from_nested(nested, dtype))
+
+
+def tensor(
+    value: Any, dtype: DTypeLike = None, *, device: object = None, copy: bool | None = True
+) -> Tensor:
+    """A tensor in the current context, from an array, a tensor, a Python value or nested lists.
+
+    Args:
+        value: Arrays keep their dtype. Floats become float32, ints int32 or if needed int64, and
+            `str` UTF-8.
+        dtype: The dtype to convert to. This raises rather than change a value by more than float
+            rounding; `astype` casts.
+        device: Where to put it; by default, where the enclosing `device` block says.
+        copy: False shares an array's memory or raises ValueError, and None shares it if possible.
+            That needs a C-contiguous array in native byte order, aligned to 64 bytes.
+    """
+    settings = (active_scope() or current_scope()).settings
+    context = settings.context or default_context()
+    if type(value) is _ndarray and copy and dtype is None and (plain := _PLAIN.get(value.dtype)):
+        made = from_array(context, value, plain)
+    else:
+        made = _convert(context, value, None if dtype is None else as_dtype(dtype), copy)
+    if device is None and not settings.device:
+        return made
+    return made.to("" if device is None else device)  # type: ignore[no-any-return]
+
+
+def _convert(context: Context, value: Any, dtype: DType | None, copy: bool | None) -> Any:
+    if isinstance(value, Operand):
+        return _from_operand(context, as_value(value), dtype, copy)
+    if type(value) in PYTHON_SCALARS or isinstance(value, SEQUENCES):
+        if copy is False:
+            raise InvalidArgumentError(f"copy=False cannot share a {type(value).__name__}'s memory")
+        nested = Nested(value)
+        if (operand := operand_in(nested)) is None:
+            return _from_nested(context, nested, dtype)
+        return _from_operand(context, stack(nested, operand.dtype), dtype, None)
+    array, dtype = to_array(value, dtype)
+    if copy:
+        return from_array(context, array, dtype)
+    obstacle = host_tensors.obstacle_to_sharing(array, dtype)
+    if array.size and dtype.is_numeric and not np.may_share_memory(array, value):
+        obstacle = f"the value is not an array of {dtype} in native byte order"
+    if obstacle is None:
+        return from_host_tensor(host_tensors.sharing(array, dtype), context)
+    if copy is None:
+        return from_array(context, array, dtype)
+    raise InvalidArgumentError(f"copy=False cannot share this memory: {obstacle}")
+
+
+def _from_operand(context: Context, value: Any, dtype: DType | None, copy: bool | None) -> Any:
+    if type(value) is Tensor and value.context is not context:
+        value = move_to_context(value, context)
+    if dtype is None or dtype is value.dtype:
+        return detached(value) if copy else value
+    if copy is False:
+        raise InvalidArgumentError(f"copy=False cannot turn {value.dtype} into {dtype}")
+    converted = from_array(context, *to_array(value.numpy(), dtype))
+    # A cast has the same values, and tapes can follow it.
+    return (
+        value.astype(dtype)
+        if value.dtype in _PLAIN.values() and dtype in _PLAIN.values()
+        else converted
+    )
+
+
+def detached(value: Any) -> Any:
+    """`value`, copied if it might show the memory of an array that its owner can still change."""
+    if host_tensors.borrowed and value.dtype in _PLAIN.values():
+        return ops.DeepCopy(value)
+    if host_tensors.borrowed and value.dtype.is_numeric and type(value) is Tensor:
+        return from_array(value.context, value._view(), value.dtype)
+    return value
+
+
+def move_to_context(value: Tensor, context: Context) -> Tensor:
+    """The same value in another context."""
+    if value.dtype.category == "opaque":
+        raise DTypeError(f"A {value.dtype} tensor works only in the context that made it")
+    return from_host_tensor(value._resolve(), context)
+
+
+def from_dlpack(x: Any, *, copy: bool | None = True) -> Tensor:
+    """A tensor from any host tensor that supports DLPack. `copy` is as for `tensor`."""
+    return tensor(x if isinstance(x, Operand) else dlpack.as_array(x), copy=copy)

@@ -1,0 +1,197 @@
+"""Executor: runs ops in order, on the calling thread or on one of its own."""
+
+import contextlib
+import itertools
+import weakref
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tfcffi.capi import interrupts, lib, process
+from tfcffi.capi.ownership import Closeable, Pointer, own
+from tfcffi.core.status import Status
+from tfcffi.dispatch import scope
+from tfcffi.eager.cancellation import CancellationManager
+from tfcffi.errors import Code
+
+if TYPE_CHECKING:
+    from tfcffi.eager.context import Context
+
+_Result = TypeVar("_Result")
+
+# Behind this many kernels or fewer, Ctrl-C may as well wait for them to finish.
+_SHORT_BACKLOG = 4
+# How long ops that can block may go on once their executor is dropped or the program ends.
+GRACE_SECONDS = 5.0
+
+_serials = itertools.count(1)
+
+
+class _Queue:
+    """An executor's unfinished work. It outlives the Executor, so as to drain it."""
+
+    def __init__(self) -> None:
+        self.backlog = 0
+        self.contexts: set[Pointer] = set()
+        self.cancellations: dict[Pointer, None] = {}
+
+    def cancel(self) -> None:
+        for cancellation in list(self.cancellations):
+            lib.TFE_CancellationManagerStartCancel(cancellation)
+
+    def drain(self, executor: Pointer) -> None:
+        """Finish the work with nobody left to see its errors or to unblock it."""
+        status = Status()
+        with (
+            interrupts.deadline(GRACE_SECONDS, self.cancel)
+            if self.cancellations
+            else contextlib.nullcontext()
+        ):
+            lib.TFE_ExecutorWaitForAllPendingNodes(executor, status.pointer)
+
+    def delete(self, executor: Pointer) -> None:
+        self.drain(executor)
+        lib.TFE_DeleteExecutor(executor)
+
+
+class Executor(Closeable):
+    """Runs the ops of its `with` block, waits for them at its end, and stays open after it.
+
+    With `asynchronous=True` an op returns at once, and reading its result waits. The first failure
+    is raised by whatever waits next, and fails every later op until `clear_error()`.
+    """
+
+    def __init__(self, asynchronous: bool = False) -> None:
+        process.start_runtime()
+        interrupts.prepare_deadlines()
+        self.asynchronous = bool(asynchronous)
+        self.serial = next(_serials)
+        self._queue = _Queue()
+        self._contexts: weakref.WeakSet[Context] = weakref.WeakSet()
+        self._cancellation = CancellationManager()
+        self._was_interrupted = False
+        self._pointer = own(lib.TFE_NewExecutor(self.asynchronous, True, 0), self._queue.delete)
+        _executors.add(self)
+
+    def _serve(self, context: "Context") -> Pointer:
+        """Pair up with a context. The runtime calls into it when this executor is deleted."""
+        self._queue.contexts.add(context.pointer)
+        self._contexts.add(context)
+        context._executors.add(self)
+        return self.pointer
+
+    def _admit(self, can_block: bool, cancellation: CancellationManager | None) -> Pointer:
+        """Count an op that is about to be queued, and return its cancellation manager, if any."""
+        if self._was_interrupted:
+            self._recover()
+        self._queue.backlog += 1
+        if not can_block:
+            return None
+        pointer = (cancellation or self._cancellation).pointer
+        self._queue.cancellations[pointer] = None
+        return pointer
+
+    def _interrupt(self) -> None:
+        if self._queue.cancellations:
+            self._was_interrupted = True
+            self._queue.cancel()
+
+    def _recover(self) -> None:
+        """Forget the cancellation that Ctrl-C caused, so that the executor works again."""
+        if self._drained().code in (Code.OK, Code.CANCELLED):
+            self.clear_error()
+        self._was_interrupted = False
+
+    def _drained(self) -> Status:
+        status, finishing = Status(), list(self._queue.cancellations)
+        wait_on([self], _wait, self.pointer, status)
+        if not self._queue.backlog:
+            for cancellation in finishing:
+                self._queue.cancellations.pop(cancellation, None)
+        return status
+
+    def wait(self) -> None:
+        """Wait for the queued ops, and raise the error if one has failed."""
+        if self._was_interrupted:
+            self._recover()
+        self._drained().check()
+
+    def clear_error(self) -> None:
+        """Accept ops again after a failure. The results of the ops that it stopped stay failed."""
+        process.refuse_after_fork()
+        lib.TFE_ExecutorClearError(self.pointer)
+        if self._cancellation.cancelled:
+            self._cancellation = CancellationManager()
+
+    def _finish(self, raising: bool) -> None:
+        """Wait, and raise a failure only if nobody has been told of it."""
+        if self.closed or process.is_forked():
+            return
+        try:
+            if not self._was_interrupted:
+                status = self._drained()
+                told = any(each._has_reported(status.message) for each in self._contexts)
+                if raising and not told:
+                    status.check()
+        finally:
+            for context in list(self._contexts):
+                context._forget_plans(lambda plan: plan.executor is self)
+
+    def close(self) -> None:
+        """Wait for the queued ops, raise a failure that nobody has seen, and end the thread."""
+        try:
+            self._finish(raising=True)
+        finally:
+            super().close()
+
+    def __enter__(self) -> "Executor":
+        _ = self.pointer
+        scope.enter(scope.changed_scope(executor=self))
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        scope.leave()
+        if exception[0] is KeyboardInterrupt:
+            self._interrupt()
+        else:
+            self._finish(raising=exception[0] is None)
+
+
+def _wait(executor: Pointer, status: Status) -> None:
+    lib.TFE_ExecutorWaitForAllPendingNodes(executor, status.pointer)
+
+
+def wait_on(
+    executors: Iterable[Executor], function: Callable[..., _Result], *arguments: Any
+) -> _Result:
+    """Call a C function that waits for these executors' work, in a way that Ctrl-C can end."""
+    process.refuse_after_fork()
+    backlogs = {each: each._queue.backlog for each in executors}
+
+    def interrupt() -> None:
+        for each in backlogs:
+            each._interrupt()
+
+    if sum(backlogs.values()) <= _SHORT_BACKLOG:
+        result = interrupts.interruptible(interrupt, function, *arguments)
+    else:
+        try:
+            result = interrupts.in_background(function, *arguments)
+        except KeyboardInterrupt:
+            interrupt()
+            raise
+    for each, backlog in backlogs.items():
+        each._queue.backlog = max(each._queue.backlog - backlog, 0)
+    return result
+
+
+_executors: weakref.WeakSet[Executor] = weakref.WeakSet()
+
+
+def _drain_at_exit() -> None:
+    """A process that ends with ops pending crashes."""
+    for executor in list(_executors):
+        if not executor.closed:
+            executor._queue.drain(executor.pointer)
+
+
+process.before_exit(_drain_at_exit)

@@ -1,0 +1,157 @@
+"""Plans: ops bound to a context, dtypes and placement, so that running one is a single C call."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from tfcffi.capi import ffi, interrupts, lib
+from tfcffi.capi.ownership import Pointer, address, own
+from tfcffi.core import attrs
+from tfcffi.core.status import checked, shim_exception
+from tfcffi.dispatch.op import Op
+from tfcffi.dispatch.scope import Settings
+from tfcffi.dispatch.seeds import seed_attrs
+from tfcffi.eager import onednn
+from tfcffi.eager.cancellation import CancellationManager
+from tfcffi.eager.context import Context, Kind
+from tfcffi.eager.tensor import Tensor, wrap
+from tfcffi.errors import CancelledError, UnimplementedError
+
+# Ops that can wait for something other than their own arithmetic. So can every function.
+_BLOCKING = re.compile(
+    "Queue(En|De)queue|MutexLock|Recv|Collective|Nccl|Iterator|DatasetTo|TakeGradient|ReaderRead"
+)
+_BLOCKING_PAST_CANCELLATION = re.compile("Stage$|Unstage|Peek")
+
+_HANDLES = ffi.typeof("intptr_t[]")
+_execute, _new, _unpack, _NULL = lib.tfcffi_execute, ffi.new, ffi.unpack, ffi.NULL
+_idle_cancellations: list[CancellationManager] = []
+
+
+class Plan:
+    """One op for one combination of input kinds and settings.
+
+    If `kind` is set, the op has that one output and needs nothing but `tfcffi_run(address, ...)`.
+    Otherwise call `run`.
+    """
+
+    def __init__(self, op: Op, kinds: Sequence[Kind], context: Context, settings: Settings) -> None:
+        schema = op.schema
+        if any(each.is_reference for each in (*schema.inputs, *schema.outputs)):
+            raise UnimplementedError(
+                "Ops on TF1 reference variables run only in a Session", op.name
+            )
+        self.op, self.context = op, context
+        self.typed = op.typed(tuple([kind.dtype for kind in kinds]))
+        self.executor = settings.executor or context.executor
+        self.is_queued = bool(self.executor and self.executor.asynchronous)
+        self.output_kinds = [
+            context._kind(each, self.is_queued) for each in self.typed.output_dtypes
+        ]
+        self._has_pending_inputs = any(kind.pending for kind in kinds)
+        self._ignores_cancellation = bool(_BLOCKING_PAST_CANCELLATION.search(op.name))
+        self._can_block = bool(
+            schema.function
+            or settings.cancellation
+            or _BLOCKING.search(op.name)
+            or any("func" in attr.type for attr in schema.attr_defs.values())
+        )
+        self._has_opaque_outputs = any(
+            each.category == "opaque" for each in self.typed.output_dtypes
+        )
+        self._is_direct = not (
+            self.is_queued
+            or self._has_pending_inputs
+            or self._can_block
+            or self._ignores_cancellation
+        )
+        is_simple = self._is_direct and self.typed.is_single and not self._has_opaque_outputs
+        self.kind = self.output_kinds[0] if is_simple else None
+        for function in op.functions:
+            function.add_to(context)
+        self._pointer = self._build(settings.device, len(kinds))
+        self.address = address(self._pointer)
+
+    def _build(self, device: str, input_count: int) -> Pointer:
+        encoded = self.typed.encoded | {
+            name: attrs.encode(name, "int", seed).SerializeToString()
+            for name, seed in seed_attrs(self.typed, (device, self.context._random_epoch)).items()
+        }
+        context, name = self.context._live_pointer(), self.op.name.encode()
+        if rewritten := onednn.rewritten(self.typed, self.context):
+            name, encoded = rewritten, encoded | onednn.label()
+        executor = self.executor._serve(self.context) if self.executor else self.context._inline
+        template = own(checked(lib.TFE_NewOp, context, name), lib.TFE_DeleteOp, context)
+        for attr, value in encoded.items():
+            checked(lib.TFE_OpSetAttrValueProto, template, attr.encode(), value, len(value))
+        fields = {
+            "context": context,
+            "executor": executor,
+            "executor_is_default": self.executor is None,
+            "name": ffi.new("char[]", name),
+            "device": ffi.new("char[]", device.encode()),
+            "attrs": lib.TFE_OpGetAttrs(template),
+            "num_inputs": input_count,
+            "num_outputs": len(self.output_kinds),
+            "reuse": self.context._is_plain,
+        }
+        memory = ffi.new("tfcffi_plan *", fields)
+        pointer = ffi.cast("tfcffi_plan *", memory)
+        return own(pointer, lib.tfcffi_release_plan, memory, fields, template)
+
+    def run(self, inputs: Sequence[Tensor], handles: list[int], settings: Settings) -> Any:
+        """Run the op on `inputs`, whose handles these are, and return its packed outputs."""
+        if self._is_direct:
+            outputs = self._execute(inputs, handles, _NULL)
+        elif (cancellation := settings.cancellation) and cancellation.cancelled:
+            raise CancelledError("The CancellationManager was cancelled", self.op.name)
+        elif self.executor and self.is_queued:
+            pointer = self.executor._admit(self._can_block, cancellation) or _NULL
+            outputs = self.context._reporting(self._execute, inputs, handles, pointer)
+        else:
+            outputs = self._execute_interruptibly(inputs, handles, cancellation)
+        if self._has_opaque_outputs:
+            self._pass_on_keeps(inputs, outputs)
+        return self.typed.pack(outputs)
+
+    def _execute(
+        self, inputs: Sequence[Tensor], handles: list[int], cancellation: Pointer
+    ) -> list[Tensor]:
+        # `inputs` keeps the handles valid if this is left running in the background.
+        count = len(self.output_kinds)
+        outputs = _new(_HANDLES, count)
+        if failure := _execute(self.address, handles, outputs, cancellation):
+            raise shim_exception(failure, self.op.name)
+        return list(map(wrap, _unpack(outputs, count), self.output_kinds))
+
+    def _execute_interruptibly(
+        self, inputs: Sequence[Tensor], handles: list[int], given: CancellationManager | None
+    ) -> list[Tensor]:
+        if self._has_pending_inputs:
+            for each in inputs:
+                if each._kind.pending:
+                    each._query(lib.TFE_TensorHandleGetStatus)
+        if self._ignores_cancellation:
+            return interrupts.in_background(self._execute, inputs, handles, _NULL)
+        if not self._can_block:
+            return self._execute(inputs, handles, _NULL)
+        try:
+            manager = given or _idle_cancellations.pop()
+        except IndexError:
+            manager = CancellationManager()
+        outputs = interrupts.interruptible(
+            manager.cancel, self._execute, inputs, handles, manager.pointer
+        )
+        # Ctrl-C and failing functions cancel the manager, and both raise before this.
+        if not given:
+            _idle_cancellations.append(manager)
+        return outputs
+
+    def _pass_on_keeps(self, inputs: Sequence[Tensor], outputs: list[Tensor]) -> None:
+        """A handle or dataset keeps alive the resources and functions that it may refer to."""
+        keeps = frozenset().union(*(getattr(each, "_keeps", ()) for each in inputs))
+        if self.op.functions:
+            keeps |= {self.op}
+        for output in outputs:
+            if keeps and output.dtype.category == "opaque":
+                output._keeps = keeps

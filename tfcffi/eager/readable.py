@@ -1,0 +1,91 @@
+"""The ways to read a tensor's or variable's value from Python and NumPy."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from tfcffi.core import dtypes
+from tfcffi.core.conversion import MAX_NESTING, Array
+from tfcffi.dispatch.operators import Operators
+from tfcffi.eager import dlpack
+from tfcffi.errors import DTypeError, InvalidArgumentError
+
+
+class Readable(Operators):
+    """An operand with a value at hand."""
+
+    __slots__ = ()
+
+    def numpy(self) -> Array:
+        """The value as an independent, writable array. Strings are an object array of bytes."""
+        raise NotImplementedError
+
+    def _view(self) -> Array:
+        raise NotImplementedError
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False and self.dtype is dtypes.string:
+            raise InvalidArgumentError("Strings cannot be read without a copy")
+        if copy:
+            return np.asarray(self.numpy(), dtype)
+        return np.asarray(self._view(), dtype, copy=copy)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        return dlpack.export(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.HOST
+
+    def item(self) -> Any:
+        """The only element, as a Python value."""
+        if self.size != 1:
+            raise DTypeError(f"Only one element converts to a Python value, not shape {self.shape}")
+        return self.numpy().item()
+
+    def tolist(self) -> Any:
+        """The value as nested lists of Python values."""
+        return self.numpy().tolist()
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise InvalidArgumentError(
+                f"The truth of shape {self.shape} is ambiguous; use `.any()` or `.all()`"
+            )
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __index__(self) -> int:
+        if self.shape != () or not self.dtype.is_integer:
+            raise DTypeError(f"An index is an integer scalar, not {self.dtype} {self.shape}")
+        return operator.index(self.item())
+
+    def __format__(self, specification: str) -> str:
+        return format(self.item(), specification) if specification else str(self)
+
+    def __repr__(self) -> str:
+        opening = f"{type(self).__name__}("
+        try:
+            shape: Any = self.shape
+            if self.dtype.category == "opaque" or len(shape) > MAX_NESTING:
+                values = f"<{self.dtype}>"
+            else:
+                values = np.array2string(self._view(), separator=", ", prefix=opening)
+        except Exception as error:  # A debugger must be able to show a tensor whose op failed.
+            return f"{opening}<{type(error).__name__}: {error}>, dtype={self.dtype})"
+        return f"{opening}{values}, shape={shape}, dtype={self.dtype})"

@@ -1,0 +1,108 @@
+"""Makes each unnamed resource distinct, and frees it with its last handle.
+
+Left alone, the runtime gives every eager variable, table or queue with no `shared_name` the same
+one, and keeps it until the context ends.
+"""
+
+import contextlib
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from tfcffi.capi import lib
+from tfcffi.capi.library import native
+from tfcffi.core import dtypes
+from tfcffi.core.registry import schema
+from tfcffi.dispatch.op import Op
+from tfcffi.dispatch.scope import Scope
+from tfcffi.dispatch.typed_op import flatten
+from tfcffi.eager.context import Context
+from tfcffi.eager.plan import Plan
+from tfcffi.eager.tensor import Tensor, adopt
+from tfcffi.errors import Error
+
+# The name that asks VarHandleOp for a variable which its handles own.
+_ANONYMOUS_NAME = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
+_ANONYMOUS_OPS = {
+    "HashTableV2": "AnonymousHashTable",
+    "Iterator": "AnonymousIteratorV3",
+    "IteratorV2": "AnonymousIteratorV3",
+    "MultiDeviceIterator": "AnonymousMultiDeviceIteratorV3",
+    "MutableDenseHashTableV2": "AnonymousMutableDenseHashTable",
+    "MutableHashTableOfTensorsV2": "AnonymousMutableHashTableOfTensors",
+    "MutableHashTableV2": "AnonymousMutableHashTable",
+}
+_NAMING_THEMSELVES = frozenset({"StackV2", "TensorArrayV3"})
+
+# The runtime caches a kernel for each name, so names are used again.
+_free_names: list[str] = []
+_serials = itertools.count()
+
+
+def is_unnamed(op: Op) -> bool:
+    """Whether `op` makes a resource that the user has not asked to share."""
+    if op.name in _NAMING_THEMSELVES:
+        return True
+    return (
+        "shared_name" in op.schema.attr_defs
+        and not op.attrs.get("shared_name")
+        and any(output.dtype is dtypes.resource for output in op.schema.outputs)
+    )
+
+
+def owned_by_handle(op: Op) -> Op | None:
+    """The same op in a form whose handles own the resource, where the runtime has one."""
+    if op.name == "VarHandleOp":
+        return op.with_attrs(shared_name=_ANONYMOUS_NAME)
+    if op.name not in _ANONYMOUS_OPS:
+        return None
+    anonymous = schema(_ANONYMOUS_OPS[op.name])
+    return Op(
+        anonymous, **{name: op.attrs[name] for name in op.attrs if name in anonymous.attr_defs}
+    )
+
+
+class _Lease:
+    """Destroys a named resource once no handle keeps this."""
+
+    def __init__(self, handle: Tensor, scope: Scope, name: str | None) -> None:
+        self._handle = adopt(
+            handle._query(lib.TFE_TensorHandleCopySharingTensor),
+            handle.context,
+            handle._kind.pending,
+        )
+        self._scope, self._name = scope, name
+
+    def __del__(self, native: Any = native) -> None:
+        if native.tfcffi_freeing_stopped or not hasattr(self, "_name"):
+            return
+        with contextlib.suppress(Error):  # Its context or executor may be closed.
+            self._scope.apply(Op("DestroyResourceOp"), [self._handle])
+            if self._name and not self._handle._kind.pending:
+                _free_names.append(self._name)
+
+
+class LeasingPlan:
+    """Stands in for a Plan, and gives each resource a name of its own and a lease."""
+
+    kind = None
+
+    def __init__(self, op: Op, context: Context, scope: Scope) -> None:
+        self.op, self.executor = op, scope.settings.executor
+        self._context, self._scope = context, scope
+
+    def run(self, inputs: Sequence[Tensor], handles: list[int], settings: Any) -> Any:
+        op, name = self.op, None
+        if op.name not in _NAMING_THEMSELVES:
+            try:
+                name = _free_names.pop()
+            except IndexError:
+                name = f"tfcffi_resource_{next(_serials)}"
+            op = op.with_attrs(shared_name=name)
+        result = Plan(op, [each._kind for each in inputs], self._context, settings).run(
+            inputs, handles, settings
+        )
+        handle = next(each for each in flatten(result) if each.dtype is dtypes.resource)
+        scope = self._scope.with_settings(settings._replace(cancellation=None, device=""))
+        handle._keeps = getattr(handle, "_keeps", frozenset()) | {_Lease(handle, scope, name)}
+        return result

@@ -1,0 +1,158 @@
+"""The scope that runs ops at once."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from tfcffi.capi import lib
+from tfcffi.core.caching import remember
+from tfcffi.core.dtypes import DType
+from tfcffi.core.status import shim_exception
+from tfcffi.dispatch.op import Op, naming
+from tfcffi.dispatch.scope import Scope, Settings
+from tfcffi.dispatch.values import Operand, Value
+from tfcffi.eager import creation, resources
+from tfcffi.eager.context import Context, default_context
+from tfcffi.eager.plan import Plan
+from tfcffi.eager.tensor import Tensor, adopt
+
+_MOST_PLANS = 8192
+_allocate, _literal_key, _run = object.__new__, creation.literal_key, lib.tfcffi_run
+
+
+class EagerScope(Scope):
+    """Runs each op in the context of its inputs, through a plan that the context keeps."""
+
+    is_eager = True
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        executor = settings.executor.serial if settings.executor else 0
+        # All that a plan depends on. A string, because those remember their hash.
+        self._key = f"{settings.device} {executor} {settings.cancellation is not None}"
+
+    def with_settings(self, settings: Settings) -> "EagerScope":
+        return EagerScope(settings)
+
+    def apply(self, op: Op, inputs: Sequence[Any], name: str | None = None) -> Any:
+        key: list[Any] = [op, self._key]
+        handles = []
+        kind = None
+        for value in inputs:
+            if type(value) is not Tensor:
+                return self._apply_with_literals(op, inputs, name)
+            kind = value._kind
+            key.append(kind)
+            handles.append(value._handle)
+        plan = (kind.plans if kind else self.context()._plans).get(tuple(key))
+        if plan is None:
+            context = self._context_for(inputs)
+            if any(value._kind.context is not context for value in inputs):
+                return self.apply(op, naming(op.name, self._gather_in, context, inputs))
+            plan = naming(op.name, self._plan, op, tuple(key), context)
+        kind = plan.kind
+        if kind is None:
+            return plan.run(inputs, handles, self.settings)
+        handle = _run(plan.address, handles)
+        if handle < 0:
+            raise shim_exception(handle, op.name)
+        tensor = _allocate(Tensor)  # This is `wrap`, less the cost of calling it.
+        tensor._handle, tensor._kind, tensor._shape = handle, kind, None
+        return tensor
+
+    def _apply_with_literals(self, op: Op, inputs: Sequence[Any], name: str | None) -> Any:
+        """Calls such as `x * 2.0` recur, so remember which constants their literals became."""
+        key: list[Any] = [op]
+        kind = None
+        for value in inputs:
+            if type(value) is Tensor:
+                kind = value._kind
+                key.append(kind)
+            elif (literal := _literal_key(value)) is not None:
+                key.append(literal)
+            else:
+                return self._convert_and_apply(op, inputs, name)
+        known = (kind.context if kind else self.context())._constants
+        constants = known.get(tuple(key))
+        if constants is None:
+            values = op.convert(inputs, self)
+            constants = [(at, each) for at, each in enumerate(values) if each is not inputs[at]]
+            if op.is_reused:
+                remember(known, tuple(key), constants, creation.MOST_CONSTANTS)
+        else:
+            values = [*inputs]
+            for position, constant in constants:
+                values[position] = constant
+        return self.apply(op, values, name)
+
+    def _convert_and_apply(self, op: Op, inputs: Sequence[Any], name: str | None) -> Any:
+        scope = self._scope_of(inputs)
+        if scope is self:
+            inputs = op.convert(inputs, self)
+            scope = self._scope_of(inputs)  # A list may have held symbolic values.
+        return scope.apply(op, inputs, name)
+
+    def _scope_of(self, inputs: Sequence[Any]) -> Scope:
+        for value in inputs:
+            if type(value) is not Tensor and isinstance(value, Value):
+                return value._scope_for(self)
+        return self
+
+    def context(self) -> Context:
+        """The context for an op with no tensor inputs."""
+        return self.settings.context or default_context()
+
+    def _context_for(self, inputs: Sequence[Tensor]) -> Context:
+        """A handle cannot leave its context, so it decides. Otherwise prefer the current one."""
+        contexts = [value.context for value in inputs if value.dtype.category == "opaque"]
+        contexts = contexts or [value.context for value in inputs] or [self.context()]
+        if self.settings.context in contexts:
+            return self.settings.context  # type: ignore[no-any-return]
+        return next((each for each in contexts if not each.closed), contexts[0])
+
+    @staticmethod
+    def _gather_in(context: Context, inputs: Sequence[Tensor]) -> list[Tensor]:
+        return [
+            each if each.context is context else creation.move_to_context(each, context)
+            for each in inputs
+        ]
+
+    def _plan(self, op: Op, key: tuple[Any, ...], context: Context) -> Any:
+        pointer = context._live_pointer()
+        plan: Any
+        if not resources.is_unnamed(op):
+            plan = Plan(op, key[2:], context, self.settings)
+        elif owned := resources.owned_by_handle(op):
+            plan = Plan(owned, key[2:], context, self.settings)
+        else:
+            plan = resources.LeasingPlan(op, context, self)
+        if op.is_reused:
+            remember(context._plans, key, plan, _MOST_PLANS)
+            if context._pointer is not pointer:  # Another thread has just closed it.
+                context._plans.clear()
+        return plan
+
+    def constant(self, value: Any, dtype: DType | None, beside: Operand | None = None) -> Any:
+        if type(beside) is Tensor:
+            return creation.constant(beside._kind.context, value, dtype)
+        if isinstance(beside, Value):
+            return beside._scope_for(self).constant(value, dtype, beside)
+        return creation.constant(getattr(beside, "context", None) or self.context(), value, dtype)
+
+    def transfer(self, value: Any, device: str) -> Any:
+        if type(value) is not Tensor:
+            return value._scope_for(self).transfer(value, device)
+        context = value.context
+        copy = value._query(
+            lib.TFE_TensorHandleCopyToDevice, context._live_pointer(), device.encode()
+        )
+        moved = adopt(copy, context)
+        if hasattr(value, "_keeps"):
+            moved._keeps = value._keeps
+        return moved
+
+
+@functools.cache
+def outermost() -> EagerScope:
+    """The scope outside every `with` block."""
+    return EagerScope(Settings())

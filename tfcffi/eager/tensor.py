@@ -1,0 +1,153 @@
+"""Tensor: an immutable value on a device."""
+
+from typing import Any, NoReturn
+
+from tfcffi.capi import ffi, lib, process
+from tfcffi.capi.ownership import Pointer, address, own
+from tfcffi.core import dtypes, host_tensors
+from tfcffi.core.conversion import Array
+from tfcffi.core.dtypes import DType
+from tfcffi.core.shapes import MAX_RANK
+from tfcffi.core.status import checked, shim_exception
+from tfcffi.core.text import from_c_string
+from tfcffi.dispatch.values import Value
+from tfcffi.eager.context import Context, Kind, current_context
+from tfcffi.eager.readable import Readable
+
+_USUAL_RANK = 8
+_DIMS = ffi.typeof("int64_t[]")
+_HANDLE = ffi.typeof("TFE_TensorHandle *")
+_allocate = object.__new__
+_delete = lib.tfcffi_delete_handle
+_read_shape = lib.tfcffi_handle_shape
+_read_bytes = lib.tfcffi_handle_to_bytes
+_new, _unpack, _from_buffer = ffi.new, ffi.unpack, ffi.from_buffer
+
+
+class Tensor(Readable, Value):
+    """An immutable value on a device. `tfcffi.tensor` and ops make them."""
+
+    # `_keeps` is set only on resource and variant tensors; see resources.py.
+    __slots__ = ("__weakref__", "_handle", "_keeps", "_kind", "_shape")
+    _handle: int
+    _keeps: frozenset[object]
+    _kind: Kind
+    _shape: tuple[int, ...] | None
+
+    def __new__(cls, *arguments: object, **named: object) -> NoReturn:
+        raise TypeError("Make a tensor with `tfcffi.tensor(value)`")
+
+    def __del__(self, delete: Any = _delete) -> None:
+        try:  # noqa: SIM105 (this runs after every op)
+            delete(self._handle)
+        except AttributeError:  # Ctrl-C came between allocation and this assignment.
+            pass
+
+    @property
+    def dtype(self) -> DType:
+        """The element type."""
+        return self._kind.dtype
+
+    @property
+    def context(self) -> Context:
+        """The context that ops on this tensor run in."""
+        return self._kind.context
+
+    @property
+    def pointer(self) -> Pointer:
+        """The TFE_TensorHandle, for `tfcffi.capi.lib`. It is valid while this tensor lives."""
+        return ffi.cast(_HANDLE, self._handle)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The size of each dimension."""
+        shape = self._shape
+        if shape is None:
+            kind = self._kind
+            shape = kind.context._await(self._read_shape) if kind.pending else self._read_shape()
+            self._shape = shape
+        return shape
+
+    def _read_shape(self, capacity: int = _USUAL_RANK) -> tuple[int, ...]:
+        dims = _new(_DIMS, capacity)
+        rank = _read_shape(self._handle, dims, capacity)
+        if rank < 0:
+            raise shim_exception(rank)
+        return tuple(_unpack(dims, rank)) if rank <= capacity else self._read_shape(MAX_RANK)
+
+    @property
+    def device(self) -> str:
+        """The full name of the device that produced this tensor."""
+        return from_c_string(self._query(lib.TFE_TensorHandleDeviceName))
+
+    @property
+    def backing_device(self) -> str:
+        """The full name of the device whose memory holds this tensor."""
+        return from_c_string(self._query(lib.TFE_TensorHandleBackingDeviceName))
+
+    @property
+    def on_device_shape(self) -> tuple[int, ...]:
+        """The shape as the device lays it out, with any padding: the runtime's debug info."""
+        info = own(self._query(lib.TFE_TensorHandleTensorDebugInfo), lib.TFE_DeleteTensorDebugInfo)
+        axes = range(lib.TFE_TensorDebugInfoOnDeviceNumDims(info))
+        return tuple(lib.TFE_TensorDebugInfoOnDeviceDim(info, axis) for axis in axes)
+
+    def _query(self, function: Any, *arguments: Any) -> Any:
+        """Call a C function of the handle and a status, which waits if the tensor is pending."""
+        if self._kind.pending:
+            return self.context._await(lambda: checked(function, self.pointer, *arguments))
+        return checked(function, self.pointer, *arguments)
+
+    def _resolve(self) -> Pointer:
+        """The value as an owned TF_Tensor, which shares the memory of a host tensor."""
+        return own(self._query(lib.TFE_TensorHandleResolve), lib.TF_DeleteTensor)
+
+    def numpy(self) -> Array:
+        """The value as an independent, writable array. Strings are an object array of bytes."""
+        kind, shape = self._kind, self._shape or self.shape
+        if kind.pending or kind.dtype is dtypes.string:
+            return host_tensors.to_numpy(self._resolve(), shape, kind.dtype)
+        array = host_tensors.empty_array(shape, kind.dtype)
+        try:
+            memory = _from_buffer(array)
+        except ValueError:  # The buffer protocol has no format for ml_dtypes' types.
+            return host_tensors.to_numpy(self._resolve(), shape, kind.dtype)
+        if failure := _read_bytes(self._handle, memory):
+            raise shim_exception(failure)
+        return array
+
+    def _view(self) -> Array:
+        return host_tensors.view(self._resolve())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self.numpy(), self.dtype)
+
+    def __copy__(self) -> "Tensor":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "Tensor":
+        return self
+
+
+def wrap(handle: int, kind: Kind, shape: tuple[int, ...] | None = None) -> Tensor:
+    """A tensor that owns the handle at this address."""
+    tensor = _allocate(Tensor)
+    tensor._handle, tensor._kind, tensor._shape = handle, kind, shape
+    return tensor
+
+
+def adopt(handle: Pointer, context: Context, pending: bool = False) -> Tensor:
+    """A tensor that owns a TFE_TensorHandle from the C API."""
+    dtype = dtypes.from_number(lib.TFE_TensorHandleDataType(handle))
+    return wrap(address(handle), context._kind(dtype, pending))
+
+
+def from_host_tensor(host_tensor: Pointer, context: Context) -> Tensor:
+    """A tensor that shares a TF_Tensor's memory. The caller still owns the TF_Tensor."""
+    process.refuse_after_fork()
+    return adopt(checked(lib.TFE_NewTensorHandleFromTensor, context.pointer, host_tensor), context)
+
+
+def _unpickle(array: Array, dtype: DType) -> Tensor:
+    array = array.astype(dtype.numpy, copy=False)
+    return from_host_tensor(host_tensors.copy_of(array, dtype), current_context())

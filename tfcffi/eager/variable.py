@@ -1,0 +1,140 @@
+"""Variable: a value that can be replaced."""
+
+from typing import Any
+
+from tfcffi import ops
+from tfcffi.core import dtypes
+from tfcffi.core.conversion import Array
+from tfcffi.core.dtypes import DType, DTypeLike
+from tfcffi.dispatch import placement
+from tfcffi.dispatch.scope import current_scope
+from tfcffi.dispatch.values import as_value
+from tfcffi.eager.context import Context
+from tfcffi.eager.creation import detached, tensor
+from tfcffi.eager.readable import Readable
+from tfcffi.eager.tensor import Tensor
+from tfcffi.errors import DTypeError, FailedPreconditionError, InvalidArgumentError
+
+
+class Variable(Readable):
+    """A mutable value of fixed dtype and shape, usable wherever a tensor is.
+
+    An input that takes a resource gets the variable's `handle`, and any other its current value.
+    Tapes watch a variable unless `trainable` is False.
+    """
+
+    __slots__ = ("__weakref__", "_dtype", "_shape", "handle", "name", "trainable")
+
+    def __init__(
+        self,
+        value: Any,
+        dtype: DTypeLike = None,
+        *,
+        device: object = None,
+        trainable: bool = True,
+        name: str | None = None,
+    ) -> None:
+        if not current_scope().is_eager:
+            raise FailedPreconditionError(
+                "A Variable cannot be created inside a trace or Graph; create it outside"
+            )
+        initial = tensor(value, dtype, device=device)
+        self._dtype, self._shape = initial.dtype, initial.shape
+        self.trainable, self.name = trainable, name
+        with placement.device("" if device is None else device):
+            self.handle: Tensor = ops.VarHandleOp(self._dtype, self._shape)
+            ops.AssignVariableOp(self.handle, initial)
+
+    @property
+    def dtype(self) -> DType:
+        """The element type."""
+        return self._dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The size of each dimension."""
+        return self._shape
+
+    @property
+    def device(self) -> str:
+        """The full name of the device that holds the value."""
+        return self.handle.device
+
+    @property
+    def context(self) -> Context:
+        """The context that holds the value."""
+        return self.handle.context
+
+    def read(self) -> Any:
+        """The current value, which later assignments leave as it is."""
+        return ops.ReadVariableOp(self.handle, self._dtype)
+
+    def _as_input(self, wanted: DType | None) -> Any:
+        return self.handle if wanted is dtypes.resource else self.read()
+
+    def _operand(self, value: Any, broadcast: bool) -> Any:
+        value = as_value(value, self._dtype, beside=self.handle)
+        if value.dtype is not self._dtype:
+            raise DTypeError(f"Cannot assign {value.dtype} to a variable of {self._dtype}")
+        if value.shape == self._shape:
+            return value
+        if broadcast:
+            return ops.BroadcastTo(value, self._shape)
+        if type(value) is Tensor:
+            raise InvalidArgumentError(
+                f"Cannot assign shape {value.shape} to a variable of shape {self._shape}"
+            )
+        return ops.EnsureShape(value, self._shape)
+
+    def assign(self, value: Any) -> "Variable":
+        """Replace the value with one of the same shape, and return this variable."""
+        ops.AssignVariableOp(self.handle, detached(self._operand(value, broadcast=False)))
+        return self
+
+    def assign_add(self, value: Any) -> "Variable":
+        """Add `value`, broadcast to the variable's shape, and return this variable."""
+        ops.AssignAddVariableOp(self.handle, self._operand(value, broadcast=True))
+        return self
+
+    def assign_sub(self, value: Any) -> "Variable":
+        """Subtract `value`, broadcast to the variable's shape, and return this variable."""
+        ops.AssignSubVariableOp(self.handle, self._operand(value, broadcast=True))
+        return self
+
+    __iadd__ = assign_add
+    __isub__ = assign_sub
+
+    def _assigning(operator: str) -> Any:  # type: ignore[misc]
+        return lambda self, other: self.assign(getattr(self, operator)(other))
+
+    # Without these, `v *= 2` would quietly rebind the name to a tensor.
+    __imul__ = _assigning("__mul__")
+    __itruediv__ = _assigning("__truediv__")
+    __ifloordiv__ = _assigning("__floordiv__")
+    __imod__ = _assigning("__mod__")
+    __ipow__ = _assigning("__pow__")
+    __imatmul__ = _assigning("__matmul__")
+    __iand__ = _assigning("__and__")
+    __ior__ = _assigning("__or__")
+    __ixor__ = _assigning("__xor__")
+    __ilshift__ = _assigning("__lshift__")
+    __irshift__ = _assigning("__rshift__")
+    del _assigning
+
+    def _tensor(self) -> Tensor:
+        if not current_scope().is_eager:
+            raise DTypeError(
+                "Inside a trace or Graph a variable has no value yet; use ops on it, or `cond`"
+            )
+        return self.read()  # type: ignore[no-any-return]
+
+    def numpy(self) -> Array:
+        """The current value as an independent, writable array."""
+        return self._tensor().numpy()
+
+    def _view(self) -> Array:
+        return self._tensor()._view()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = {"trainable": self.trainable, "name": self.name}
+        return type(self), (self._tensor(),), (None, state)

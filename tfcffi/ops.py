@@ -1,0 +1,25 @@
+"""Every registered op, with the names and arguments of `tf.raw_ops`, built on first use."""
+
+from collections.abc import Callable
+from typing import Any
+
+
+def __getattr__(name: str) -> Callable[..., Any]:
+    # Tools probe modules for special names, which must not load TensorFlow.
+    if name.startswith("__"):
+        raise AttributeError(name)
+    from tfcffi.core.registry import schema
+    from tfcffi.dispatch.wrappers import wrapper
+    from tfcffi.errors import NotFoundError
+
+    try:
+        function: Callable[..., Any] = globals().setdefault(name, wrapper(schema(name)))
+    except NotFoundError as error:
+        raise AttributeError(error.message) from None
+    return function
+
+
+def __dir__() -> list[str]:
+    from tfcffi.core.registry import op_names
+
+    return op_names()
