@@ -1,0 +1,74 @@
+"""Times tfcffi beside TensorFlow's Python API, in turns, so that both see the same machine."""
+
+import subprocess
+import sys
+import time
+import timeit
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+Work = str | Callable[[], object]
+
+
+class Row(NamedTuple):
+    """One case. The ratio is TensorFlow's cost over ours, so higher is better."""
+
+    case: str
+    ours: float
+    theirs: float
+    target: float = 0.95
+    unit: str = "s"
+
+    @property
+    def ratio(self) -> float:
+        return self.theirs / self.ours
+
+
+def compare(
+    case: str,
+    ours: Work,
+    theirs: Work,
+    target: float = 0.95,
+    names: dict[str, Any] | None = None,
+    rounds: int = 15,
+) -> Row:
+    """The best time per call of each side, given as callables or as statements over `names`."""
+    timers = [
+        timeit.Timer(work, "import gc; gc.enable()", globals=names) for work in (ours, theirs)
+    ]
+    counts = []
+    for timer in timers:
+        timer.timeit(1)
+        counts.append(max(1, int(0.01 / timer.timeit(3) * 3)))
+    times = [
+        [timer.timeit(count) / count for timer, count in zip(timers, counts, strict=True)]
+        for _ in range(rounds)
+    ]
+    best_ours, best_theirs = map(min, zip(*times, strict=True))
+    return Row(case, best_ours, best_theirs, target)
+
+
+def first_result(code: str) -> tuple[float, float]:
+    """Seconds from starting a process until it has run `code`, and its peak MiB by then."""
+    report = (
+        "print(time.time(), next(s for s in open('/proc/self/status') if 'VmHWM' in s).split()[1])"
+    )
+    start = time.time()
+    output = subprocess.run(
+        [sys.executable, "-c", f"{code}\nimport time\n{report}"],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    finished, peak = output.stdout.split()[-2:]
+    return float(finished) - start, int(peak) / 1024
+
+
+def compare_processes(
+    case: str, ours: str, theirs: str, target: float = 0.95, rounds: int = 5
+) -> tuple[Row, Row]:
+    """The best time and the least peak memory of two programs, each from process start."""
+    runs = [(*first_result(ours), *first_result(theirs)) for _ in range(rounds)]
+    our_time, our_peak, their_time, their_peak = map(min, zip(*runs, strict=True))
+    memory = Row(f"{case}: peak memory", our_peak, their_peak, unit="MiB")
+    return Row(case, our_time, their_time, target), memory
