@@ -2,9 +2,19 @@
 
 from tfcffi import capi as capi
 from tfcffi import errors as errors
+from tfcffi import fs as fs
+from tfcffi import monitoring as monitoring
 from tfcffi import ops as ops
 from tfcffi import protos as protos
+from tfcffi.autodiff.checker import check_gradients as check_gradients
+from tfcffi.autodiff.checker import numerical_gradient as numerical_gradient
+from tfcffi.autodiff.custom import custom_gradient as custom_gradient
+from tfcffi.autodiff.graphs import gradients as gradients
+from tfcffi.autodiff.registry import register_gradient as register_gradient
+from tfcffi.autodiff.tape import GradientTape as GradientTape
+from tfcffi.autodiff.tape import stop_gradient as stop_gradient
 from tfcffi.capi import tf_version as tf_version
+from tfcffi.cluster.local import LocalCluster as LocalCluster
 from tfcffi.core.devices import Device as Device
 from tfcffi.core.dtypes import DType as DType
 from tfcffi.core.dtypes import bfloat16 as bfloat16
@@ -41,6 +51,8 @@ from tfcffi.core.dtypes import uint32 as uint32
 from tfcffi.core.dtypes import uint64 as uint64
 from tfcffi.core.dtypes import variant as variant
 from tfcffi.core.status import Status as Status
+from tfcffi.devices.custom import CustomDevice as CustomDevice
+from tfcffi.devices.parallel import ParallelDevice as ParallelDevice
 from tfcffi.dispatch.op import Op as Op
 from tfcffi.dispatch.placement import device as device
 from tfcffi.dispatch.seeds import set_seed as set_seed
@@ -54,5 +66,24 @@ from tfcffi.eager.executor import Executor as Executor
 from tfcffi.eager.tensor import Tensor as Tensor
 from tfcffi.eager.variable import Variable as Variable
 from tfcffi.errors import Code as Code
+from tfcffi.extend.passes import graph_pass as graph_pass
+from tfcffi.extend.printing import route_prints as route_prints
+from tfcffi.extend.profiling import write_chrome_trace as write_chrome_trace
+from tfcffi.extend.python_ops import define_op as define_op
+from tfcffi.graph.function import Function as Function
+from tfcffi.graph.graph import Graph as Graph
+from tfcffi.graph.libraries import load_op_library as load_op_library
+from tfcffi.graph.libraries import registered_kernels as registered_kernels
+from tfcffi.graph.operation import Operation as Operation
+from tfcffi.graph.operation import Output as Output
+from tfcffi.graph.session import Session as Session
+from tfcffi.graph.shape_inference import infer_shapes as infer_shapes
+from tfcffi.graph.spec import Spec as Spec
+from tfcffi.models.checkpoint import Checkpoint as Checkpoint
+from tfcffi.models.saved_model import SavedModel as SavedModel
+from tfcffi.tracing.control_flow import cond as cond
+from tfcffi.tracing.control_flow import while_loop as while_loop
+from tfcffi.tracing.datasets import iterate as iterate
+from tfcffi.tracing.traced import function as function
 
 __version__: str
