@@ -122,12 +122,15 @@ class Translator:
                 yield block(f"typedef enum {name}", values, f" {name}")
         elif cursor.kind == CursorKind.TYPEDEF_DECL and self.first_time(name):
             yield f"typedef {declare(cursor.underlying_typedef_type, name)};"
-        elif cursor.kind == CursorKind.FUNCTION_DECL and not cursor.is_definition():
-            # What the library does not export is an entry point for plugins to define.
-            if hasattr(self.library, cursor.mangled_name) and self.first_time(name):
-                self.symbols.setdefault(origin, {})[name] = cursor.mangled_name
-                arguments = [declare(each.type, each.spelling) for each in cursor.get_arguments()]
-                yield declare(cursor.result_type, f"{name}({', '.join(arguments) or 'void'})") + ";"
+        elif self.is_exported(cursor) and self.first_time(name):
+            self.symbols.setdefault(origin, {})[name] = cursor.mangled_name
+            arguments = [declare(each.type, each.spelling) for each in cursor.get_arguments()]
+            yield declare(cursor.result_type, f"{name}({', '.join(arguments) or 'void'})") + ";"
+
+    def is_exported(self, cursor: Cursor) -> bool:
+        """The functions that the library lacks are inline helpers and plugins' entry points."""
+        is_prototype = cursor.kind == CursorKind.FUNCTION_DECL and not cursor.is_definition()
+        return is_prototype and hasattr(self.library, cursor.mangled_name)
 
     def constants(self, cursors: list[tuple[Cursor, str]]) -> Iterator[tuple[str, str]]:
         """Integer macros and constexprs, as the compiler evaluates them. Sizes are not portable."""

@@ -43,7 +43,8 @@ class DType:
         if self._storage in np.sctypeDict and hasattr(np, self._storage):
             return np.dtype(self._storage)
         # Importing ml_dtypes is slow, so it waits until one of its types is needed.
-        return np.dtype(getattr(importlib.import_module("ml_dtypes"), self._storage))
+        scalar: type[np.generic] = getattr(importlib.import_module("ml_dtypes"), self._storage)
+        return np.dtype(scalar)
 
     def __eq__(self, other: object) -> bool:
         try:

@@ -62,7 +62,7 @@ def floor_divide(x: Any, y: Any, dtype: DType) -> Any:
 
 
 def _floor_divide_floats(x: Any, y: Any) -> Any:
-    """The kernel floors a rounded quotient, so its 1 // 0.1 is 10. NumPy's is 9, to agree with %."""
+    """The kernel floors a rounded quotient, so its 1 // 0.1 is 10, where NumPy's is 9."""
     remainder = ops.Mod(x, y)
     truncated = ops.Rint(ops.RealDiv(ops.Sub(x, remainder), y))
     went_up = ops.Less(ops.Mul(remainder, ops.Sign(y)), 0)

@@ -223,7 +223,7 @@ class Op:
         return next(each for each in candidates if each in allowed)
 
     def typed(self, input_dtypes: tuple[DType, ...]) -> TypedOp:
-        """The op's full attrs and output dtypes for flat inputs of these dtypes, if they suit it."""
+        """The full attrs and output dtypes for flat inputs of these dtypes, if they suit the op."""
         typed = self._typed.get(input_dtypes)
         if typed is None:
             arguments = self.schema, self.attrs, self.encoded, self.lengths, input_dtypes

@@ -224,7 +224,7 @@ class Context(Closeable):
 
     def _await(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
         """Call a function that waits for pending tensors, in a way that Ctrl-C can end."""
-        return self._reporting(wait_on, self._executors, function, *arguments)
+        return self._reporting(lambda: wait_on(self._executors, function, *arguments))
 
     def _reporting(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
         """Call `function`, and note a failure so that the end of a block does not repeat it."""

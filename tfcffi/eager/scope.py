@@ -133,7 +133,7 @@ class EagerScope(Scope):
         return plan
 
     def constant(self, value: Any, dtype: DType | None, beside: Operand | None = None) -> Any:
-        if type(beside) is Tensor:
+        if isinstance(beside, Tensor):
             return creation.constant(beside._kind.context, value, dtype)
         if isinstance(beside, Value):
             return beside._scope_for(self).constant(value, dtype, beside)

@@ -1,6 +1,6 @@
 """Tensor: an immutable value on a device."""
 
-from typing import Any, NoReturn
+from typing import Any
 
 from tfcffi.capi import ffi, lib, process
 from tfcffi.capi.ownership import Pointer, address, own
@@ -34,7 +34,7 @@ class Tensor(Readable, Value):
     _kind: Kind
     _shape: tuple[int, ...] | None
 
-    def __new__(cls, *arguments: object, **named: object) -> NoReturn:
+    def __new__(cls, *arguments: object, **named: object) -> "Tensor":
         raise TypeError("Make a tensor with `tfcffi.tensor(value)`")
 
     def __del__(self, delete: Any = _delete) -> None:
