@@ -1,0 +1,235 @@
+"""The runtime's own file API, for local paths and for every scheme that the runtime knows."""
+
+import contextlib
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+from tfcffi import errors
+from tfcffi.capi import ffi, lib, process
+from tfcffi.capi.interrupts import in_background
+from tfcffi.capi.ownership import own
+from tfcffi.core import dtypes, host_tensors
+from tfcffi.core.conversion import to_array
+from tfcffi.core.status import checked
+from tfcffi.core.text import c_string
+
+AnyPath = str | bytes | os.PathLike[str]
+_Result = TypeVar("_Result")
+
+SCHEME = r"[a-zA-Z][0-9a-zA-Z.]*"
+_URI = re.compile(rf"({SCHEME})://(.*)", re.DOTALL)
+
+# A scheme written in Python adds a function here that reads a whole URI, which needs no context.
+readers: dict[str, Callable[[str], bytes]] = {}
+
+
+class Stat(NamedTuple):
+    """What the runtime knows of a file or directory. `mtime_ns` is 0 where none is kept."""
+
+    size: int
+    mtime_ns: int
+    is_directory: bool
+
+
+def split_scheme(path: AnyPath) -> tuple[str, str]:
+    """A path's scheme, which is "" if it has none, and what follows the "://"."""
+    text = os.fsdecode(c_string(path))
+    uri = _URI.fullmatch(text)
+    return (uri[1], uri[2]) if uri else ("", text)
+
+
+def local_path(path: AnyPath) -> str | None:
+    """The operating system's name for a plain or file:// path; None for any other scheme."""
+    scheme, rest = split_scheme(path)
+    if scheme == "file":
+        return "/" + rest.partition("/")[2]
+    return None if scheme else rest
+
+
+def _run(function: Callable[..., _Result], path: AnyPath, *arguments: Any) -> _Result:
+    """Call `function` with the encoded path. Remote storage can stall, so Ctrl-C ends that wait."""
+    if local_path(path) is None:
+        return in_background(function, c_string(path), *arguments)
+    return function(c_string(path), *arguments)
+
+
+def _call(function: Callable[..., Any], path: AnyPath, *arguments: Any) -> Any:
+    return _run(lambda encoded: checked(function, encoded, *arguments), path)
+
+
+@contextlib.contextmanager
+def _as_runtime_errors(path: AnyPath) -> Iterator[None]:
+    """Raise the operating system's errors as the runtime itself would have."""
+    try:
+        yield
+    except OSError as error:
+        if not error.errno or isinstance(error, errors.Error):
+            raise
+        code = code_of_errno(error.errno)
+        raise errors.for_code(code)(f"{os.fsdecode(path)}; {error.strerror}") from None
+
+
+def code_of_errno(number: int) -> errors.Code:
+    """The status code that the runtime gives an `errno` value."""
+    status = own(lib.TF_NewStatus(), lib.TF_DeleteStatus)
+    lib.TF_SetStatusFromIOError(status, number, b"")
+    return errors.Code(lib.TF_GetCode(status))
+
+
+def read(path: AnyPath) -> bytes:
+    """The contents of a file."""
+    local = local_path(path)
+    if local is not None:
+        with _as_runtime_errors(path), open(local, "rb") as file:
+            return file.read()
+    reader = readers.get(split_scheme(path)[0])
+    return in_background(reader, os.fsdecode(path)) if reader else _run(_read_with_op, path)
+
+
+def _read_with_op(path: bytes) -> bytes:
+    """The C API has no call that reads a file, but it has a kernel that does."""
+    process.start_runtime()
+    options = own(lib.TFE_NewContextOptions(), lib.TFE_DeleteContextOptions)
+    context = own(checked(lib.TFE_NewContext, options), lib.TFE_DeleteContext)
+    op = own(checked(lib.TFE_NewOp, context, b"ReadFile"), lib.TFE_DeleteOp, context)
+    name = host_tensors.copy_of(*to_array(path))
+    handle = own(checked(lib.TFE_NewTensorHandle, name), lib.TFE_DeleteTensorHandle, context)
+    checked(lib.TFE_OpAddInput, op, handle)
+    outputs = ffi.new("TFE_TensorHandle *[1]")
+    checked(lib.TFE_Execute, op, outputs, ffi.new("int *", 1))
+    output = own(outputs[0], lib.TFE_DeleteTensorHandle, context)
+    contents = own(checked(lib.TFE_TensorHandleResolve, output), lib.TF_DeleteTensor, context)
+    return bytes(host_tensors.to_numpy(contents, (), dtypes.string)[()])
+
+
+def write(path: AnyPath, data: bytes | bytearray | memoryview | str) -> None:
+    """Create or replace a file, with text as UTF-8. If this fails, the old file stays whole."""
+    contents = ffi.from_buffer(data.encode() if isinstance(data, str) else data)
+    local = local_path(path)
+    if local is None:
+        _run(_write_with_runtime, path, contents)
+    else:
+        with _as_runtime_errors(path), replacing(local) as draft, open(draft, "wb") as file:
+            file.write(ffi.buffer(contents))
+
+
+def _write_with_runtime(path: bytes, contents: Any) -> None:
+    file = ffi.new("TF_WritableFileHandle **")
+    checked(lib.TF_NewWritableFile, path, file)
+    try:
+        checked(lib.TF_AppendWritableFile, file[0], contents, len(contents))
+    except BaseException:
+        with contextlib.suppress(Exception):
+            checked(lib.TF_CloseWritableFile, file[0])
+        raise
+    checked(lib.TF_CloseWritableFile, file[0])
+
+
+@contextlib.contextmanager
+def replacing(path: str) -> Iterator[str]:
+    """A name to write to, which takes the place of the local file `path` if the block succeeds."""
+    if os.path.exists(path) and not os.path.isfile(path):  # Such as a pipe or a device.
+        yield path
+        return
+    target = os.path.realpath(path)
+    draft = os.path.join(os.path.dirname(target), f".tfcffi-{os.urandom(8).hex()}")
+    try:
+        open(draft, "xb").close()
+        with contextlib.suppress(FileNotFoundError):
+            open(target, "r+b").close()  # A read-only file must refuse, as it would in place.
+            shutil.copymode(target, draft)
+        yield draft
+        os.replace(draft, target)
+    finally:
+        with contextlib.suppress(OSError):
+            os.remove(draft)
+
+
+def stat(path: AnyPath) -> Stat:
+    """The size, modification time and kind of a file or directory."""
+    found = ffi.new("TF_FileStatistics *")
+    _call(lib.TF_FileStat, path, found)
+    return Stat(found.length, found.mtime_nsec, found.is_directory)
+
+
+def _stat_or_none(path: AnyPath) -> Stat | None:
+    try:
+        return stat(path)
+    except (FileNotFoundError, NotADirectoryError, errors.FailedPreconditionError):
+        return None
+
+
+def exists(path: AnyPath) -> bool:
+    """Whether there is a file or directory. Storage that cannot answer raises."""
+    return _stat_or_none(path) is not None
+
+
+def isdir(path: AnyPath) -> bool:
+    """Whether there is a directory. Storage that cannot answer raises."""
+    found = _stat_or_none(path)
+    return found is not None and found.is_directory
+
+
+def listdir(path: AnyPath) -> list[str]:
+    """The sorted names of a directory's children."""
+    return _run(_children, path)
+
+
+def _children(path: bytes) -> list[str]:
+    # The stream must be freed even when the call fails.
+    streams = []
+    checked(
+        lambda status: streams.append(
+            own(lib.TF_GetChildren(path, status), lib.TF_StringStreamDone)
+        )
+    )
+    name, names = ffi.new("char **"), set()
+    while lib.TF_StringStreamNext(streams[0], name):
+        names.add(os.fsdecode(ffi.string(name[0])).rstrip("/"))
+    return sorted(names)
+
+
+def mkdir(path: AnyPath) -> None:
+    """Create one directory, which must not exist."""
+    _call(lib.TF_CreateDir, path)
+
+
+def makedirs(path: AnyPath) -> None:
+    """Create a directory and its missing parents. It may exist already."""
+    scheme, rest = split_scheme(path)
+    if isdir(path):
+        return
+    parent = rest.rstrip("/").rpartition("/")[0]
+    if parent:
+        makedirs(f"{scheme}://{parent}" if scheme else parent)
+    try:
+        mkdir(path)
+    except FileExistsError:
+        if not isdir(path):
+            message = f"{os.fsdecode(path)} exists and is not a directory"
+            raise errors.FailedPreconditionError(message) from None
+
+
+def remove(path: AnyPath) -> None:
+    """Delete a file."""
+    _call(lib.TF_DeleteFile, path)
+
+
+def rmdir(path: AnyPath) -> None:
+    """Delete an empty directory."""
+    _call(lib.TF_DeleteDir, path)
+
+
+def rmtree(path: AnyPath) -> None:
+    """Delete a file, or a directory and all that is in it. Local links are not followed."""
+    local = local_path(path)
+    if local is None:
+        _call(lib.TF_DeleteRecursively, path, ffi.new("int64_t *"), ffi.new("int64_t *"))
+        return
+    # The runtime's own walk would empty the directories that links point to.
+    with _as_runtime_errors(path):
+        is_tree = os.path.isdir(local) and not os.path.islink(local.rstrip("/"))
+        (shutil.rmtree if is_tree else os.remove)(local)
