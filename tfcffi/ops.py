@@ -1,10 +1,9 @@
 """Every registered op, with the names and arguments of `tf.raw_ops`, built on first use."""
 
-from collections.abc import Callable
-from typing import Any
+import typing as _typing  # Any other name here could hide an op, such as `Any`.
 
 
-def __getattr__(name: str) -> Callable[..., Any]:
+def __getattr__(name: str) -> _typing.Any:
     # Tools probe modules for special names, which must not load TensorFlow.
     if name.startswith("__"):
         raise AttributeError(name)
@@ -13,7 +12,7 @@ def __getattr__(name: str) -> Callable[..., Any]:
     from tfcffi.errors import NotFoundError
 
     try:
-        function: Callable[..., Any] = globals().setdefault(name, wrapper(schema(name)))
+        function: _typing.Any = globals().setdefault(name, wrapper(schema(name)))
     except NotFoundError as error:
         raise AttributeError(error.message) from None
     return function

@@ -17,6 +17,7 @@ Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 MAX_NESTING = 64  # NumPy's own limit on dimensions.
 SEQUENCES = (list, tuple, range)
 PYTHON_SCALARS = frozenset({bool, int, float, complex, str, bytes})
+_WITHOUT_DTYPE = PYTHON_SCALARS.union(SEQUENCES)
 _PYTHON_NUMBERS = frozenset({bool, int, float, complex})
 
 
@@ -129,7 +130,7 @@ def _from_numbers(
 def _from_mixed(leaves: Sequence[Any], dtype: DType | None) -> tuple[Array, DType]:
     """Arrays and NumPy scalars in a list give it their dtype; Python values beside them follow."""
     if dtype is None:
-        own = {to_array(leaf)[1] for leaf in leaves if type(leaf) not in PYTHON_SCALARS}
+        own = {to_array(leaf)[1] for leaf in leaves if type(leaf) not in _WITHOUT_DTYPE}
         if len(own) > 1 and not all(each.is_numeric for each in own):
             raise DTypeError("A tensor cannot hold both strings and numbers")
         if own:

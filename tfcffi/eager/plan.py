@@ -6,7 +6,7 @@ from typing import Any
 
 from tfcffi.capi import ffi, interrupts, lib
 from tfcffi.capi.ownership import Pointer, address, own
-from tfcffi.core import attrs
+from tfcffi.core import attrs, dtypes
 from tfcffi.core.status import checked, shim_exception
 from tfcffi.dispatch.op import Op
 from tfcffi.dispatch.scope import Settings
@@ -22,6 +22,8 @@ _BLOCKING = re.compile(
     "Queue(En|De)queue|MutexLock|Recv|Collective|Nccl|Iterator|DatasetTo|TakeGradient|ReaderRead"
 )
 _BLOCKING_PAST_CANCELLATION = re.compile("Stage$|Unstage|Peek")
+
+_EXPORTABLE_RESOURCES = re.compile("^VarHandleOp$|HashTable")
 
 _HANDLES = ffi.typeof("intptr_t[]")
 _execute, _new, _unpack, _NULL = lib.tfcffi_execute, ffi.new, ffi.unpack, ffi.NULL
@@ -44,12 +46,14 @@ class Plan:
         self.op, self.context = op, context
         self.typed = op.typed(tuple([kind.dtype for kind in kinds]))
         self.executor = settings.executor or context.executor
-        self.is_queued = bool(self.executor and self.executor.asynchronous)
+        # Such an op would block an executor for good, so it runs on a thread of its own.
+        self._ignores_cancellation = bool(_BLOCKING_PAST_CANCELLATION.search(op.name))
+        self._runner = None if self._ignores_cancellation else self.executor
+        self.is_queued = bool(self._runner and self._runner.asynchronous)
         self.output_kinds = [
             context._kind(each, self.is_queued) for each in self.typed.output_dtypes
         ]
         self._has_pending_inputs = any(kind.pending for kind in kinds)
-        self._ignores_cancellation = bool(_BLOCKING_PAST_CANCELLATION.search(op.name))
         self._can_block = bool(
             schema.function
             or settings.cancellation
@@ -80,20 +84,23 @@ class Plan:
         context, name = self.context._live_pointer(), self.op.name.encode()
         if rewritten := onednn.rewritten(self.typed, self.context):
             name, encoded = rewritten, encoded | onednn.label()
-        executor = self.executor._serve(self.context) if self.executor else self.context._inline
+        executor = self._runner._serve(self.context) if self._runner else self.context._inline
         template = own(checked(lib.TFE_NewOp, context, name), lib.TFE_DeleteOp, context)
         for attr, value in encoded.items():
             checked(lib.TFE_OpSetAttrValueProto, template, attr.encode(), value, len(value))
         fields = {
             "context": context,
             "executor": executor,
-            "executor_is_default": self.executor is None,
+            "executor_is_default": self._runner is None,
             "name": ffi.new("char[]", name),
             "device": ffi.new("char[]", device.encode()),
             "attrs": lib.TFE_OpGetAttrs(template),
             "num_inputs": input_count,
             "num_outputs": len(self.output_kinds),
             "reuse": self.context._is_plain,
+            # A reused op stays on the device of its last run, but must follow its resources.
+            "place_each_time": dtypes.resource in self.typed.input_dtypes
+            and len(self.context.devices()) > 1,
         }
         memory = ffi.new("tfcffi_plan *", fields)
         pointer = ffi.cast("tfcffi_plan *", memory)
@@ -132,6 +139,8 @@ class Plan:
                 if each._kind.pending:
                     each._query(lib.TFE_TensorHandleGetStatus)
         if self._ignores_cancellation:
+            if self.executor:
+                self.executor.wait()
             return interrupts.in_background(self._execute, inputs, handles, _NULL)
         if not self._can_block:
             return self._execute(inputs, handles, _NULL)
@@ -142,8 +151,7 @@ class Plan:
         outputs = interrupts.interruptible(
             manager.cancel, self._execute, inputs, handles, manager.pointer
         )
-        # Ctrl-C and failing functions cancel the manager, and both raise before this.
-        if not given:
+        if not (given or manager.cancelled):
             _idle_cancellations.append(manager)
         return outputs
 
@@ -155,3 +163,5 @@ class Plan:
         for output in outputs:
             if keeps and output.dtype.category == "opaque":
                 output._keeps = keeps
+        if _EXPORTABLE_RESOURCES.search(self.op.name) and not self.op.schema.function:
+            outputs[0]._origin = self.op, tuple(inputs)

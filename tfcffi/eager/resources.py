@@ -5,6 +5,7 @@ one, and keeps it until the context ends.
 """
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -62,6 +63,9 @@ def owned_by_handle(op: Op) -> Op | None:
     )
 
 
+_destroy = functools.cache(lambda: Op("DestroyResourceOp"))
+
+
 class _Lease:
     """Destroys a named resource once no handle keeps this."""
 
@@ -77,7 +81,7 @@ class _Lease:
         if native.tfcffi_freeing_stopped or not hasattr(self, "_name"):
             return
         with contextlib.suppress(Error):  # Its context or executor may be closed.
-            self._scope.apply(Op("DestroyResourceOp"), [self._handle])
+            self._scope.apply(_destroy(), [self._handle])
             if self._name and not self._handle._kind.pending:
                 _free_names.append(self._name)
 

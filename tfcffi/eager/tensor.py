@@ -27,11 +27,13 @@ _new, _unpack, _from_buffer = ffi.new, ffi.unpack, ffi.from_buffer
 class Tensor(Readable, Value):
     """An immutable value on a device. `tfcffi.tensor` and ops make them."""
 
-    # `_keeps` is set only on resource and variant tensors; see resources.py.
-    __slots__ = ("__weakref__", "_handle", "_keeps", "_kind", "_shape")
+    # Only resource and variant tensors may have `_keeps`, the objects that they depend on, and
+    # `_origin`, the op and inputs from which an export can make the resource again.
+    __slots__ = ("__weakref__", "_handle", "_keeps", "_kind", "_origin", "_shape")
     _handle: int
     _keeps: frozenset[object]
     _kind: Kind
+    _origin: tuple[Any, tuple["Tensor", ...]]
     _shape: tuple[int, ...] | None
 
     def __new__(cls, *arguments: object, **named: object) -> "Tensor":

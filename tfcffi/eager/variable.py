@@ -1,5 +1,6 @@
 """Variable: a value that can be replaced."""
 
+import weakref
 from typing import Any
 
 from tfcffi import ops
@@ -44,6 +45,7 @@ class Variable(Readable):
         with placement.device("" if device is None else device):
             self.handle: Tensor = ops.VarHandleOp(self._dtype, self._shape)
             ops.AssignVariableOp(self.handle, initial)
+        _by_handle[id(self.handle)] = self
 
     @property
     def dtype(self) -> DType:
@@ -138,3 +140,11 @@ class Variable(Readable):
     def __reduce__(self) -> tuple[Any, ...]:
         state = {"trainable": self.trainable, "name": self.name}
         return type(self), (self._tensor(),), (None, state)
+
+
+_by_handle: weakref.WeakValueDictionary[int, Variable] = weakref.WeakValueDictionary()
+
+
+def variable_of(handle: object) -> Variable | None:
+    """The live variable whose `handle` is this very object."""
+    return _by_handle.get(id(handle))

@@ -7,7 +7,7 @@ typedef struct tfcffi_plan {
     const char *device;
     const TFE_OpAttrs *attrs;
     int num_inputs, num_outputs;
-    bool reuse;
+    bool reuse, place_each_time;
     TFE_Op *idle; /* TFE_Execute drops an op's inputs but keeps its attrs and kernel cache key. */
 } tfcffi_plan;
 
@@ -41,6 +41,7 @@ static intptr_t tfcffi_execute(intptr_t address, const intptr_t *inputs, intptr_
     /* Taking the op out of the plan leaves other threads and callbacks to build their own. */
     TFE_Op *op = __atomic_exchange_n(&plan->idle, NULL, __ATOMIC_ACQ_REL);
     if (!op) op = new_op(plan, status);
+    else if (plan->place_each_time) TFE_OpSetDevice(op, plan->device, status);
     if (cancellation && TF_GetCode(status) == TF_OK)
         TFE_OpSetCancellationManager(op, cancellation, status);
     for (int i = 0; i < plan->num_inputs && TF_GetCode(status) == TF_OK; i++)

@@ -9,7 +9,7 @@ typedef struct tfcffi_plan {
     const char *device;
     const TFE_OpAttrs *attrs;
     int num_inputs, num_outputs;
-    bool reuse;
+    bool reuse, place_each_time;
     TFE_Op *idle;
 } tfcffi_plan;
 

@@ -1,0 +1,116 @@
+import gc
+import os
+import threading
+
+import numpy as np
+import pytest
+from support import assert_same
+
+import tfcffi as tfc
+from tfcffi import errors, ops
+
+M = np.array([[1, 2], [3, 4]], np.float32)
+MISFIT = np.ones((3, 2), np.float32)
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_ops_run_under_an_executor_that_can_be_entered_again(either_context, asynchronous):
+    executor = tfc.Executor(asynchronous=asynchronous)
+    for _ in range(2):
+        with executor:
+            product = tfc.tensor(M) @ M
+        assert_same(product + 0, M @ M)
+    executor.wait()
+    executor.close()
+    executor.close()
+    with pytest.raises(errors.ClosedError), executor:
+        pass
+
+
+@pytest.mark.parametrize("op", ["MatMul", "AddV2"])
+def test_asynchronous_ops_return_before_their_inputs_exist(op):
+    with tfc.Context(asynchronous=True) as context:
+        queue = ops.FIFOQueueV2([tfc.float32])
+        (late,) = ops.QueueDequeueV2(queue, [tfc.float32])
+        result = getattr(ops, op)(late, late)
+        with tfc.Executor():
+            ops.QueueEnqueueV2(queue, [M])
+        context.sync()
+        assert_same(result, M @ M if op == "MatMul" else M + M)
+
+
+def test_asynchronous_convolution_returns_before_its_input_exists(context):
+    queue = ops.FIFOQueueV2([tfc.float32])
+    with tfc.Executor(asynchronous=True):
+        (late,) = ops.QueueDequeueV2(queue, [tfc.float32])
+        result = ops.Conv2D(late, np.ones((2, 2, 1, 1), "f4"), [1, 1, 1, 1], "VALID")
+        with tfc.Executor():
+            ops.QueueEnqueueV2(queue, [M.reshape(1, 2, 2, 1)])
+    assert result.item() == 10
+
+
+@pytest.mark.parametrize("first", ["context", "executor"])
+def test_context_and_executor_can_go_in_either_order(first):
+    owners = {"context": tfc.Context(), "executor": tfc.Executor(asynchronous=True)}
+    with owners["context"].as_default(), owners["executor"]:
+        product = (tfc.tensor(M) @ M).numpy()
+    owners.pop(first).close()
+    gc.collect()
+    owners.clear()
+    gc.collect()
+    assert_same(product, M @ M)
+
+
+def test_dtype_mismatch_fails_in_the_call_itself(either_context):
+    with pytest.raises(TypeError, match=r"MatMul: .*float64.*float32"):
+        ops.MatMul(tfc.tensor(M), tfc.tensor(M, "float64"))
+
+
+def test_synchronous_failure_leaves_the_next_op_working(context):
+    with pytest.raises(errors.InvalidArgumentError, match=r"MatMul: .*\[2,2\].*\[3,2\]"):
+        tfc.tensor(M) @ MISFIT
+    assert_same(tfc.tensor(M) @ M, M @ M)
+
+
+def test_asynchronous_failure_sticks_until_cleared():
+    with tfc.Context(asynchronous=True) as context:
+        failed = ops.MatMul(M, MISFIT)
+        for use in (failed.numpy, context.sync, lambda: ops.MatMul(M, M)):
+            with pytest.raises(errors.InvalidArgumentError, match=r"\[2,2\].*\[3,2\]"):
+                use()
+        assert "InvalidArgumentError" in repr(failed)
+        context.clear_error()
+        assert_same(ops.MatMul(M, M), M @ M)
+
+
+@pytest.mark.parametrize("block", [tfc.Context, tfc.Executor])
+def test_block_raises_a_failure_only_if_nobody_saw_it(context, block):
+    with pytest.raises(errors.InvalidArgumentError), block(asynchronous=True):
+        ops.MatMul(M, MISFIT)
+    with block(asynchronous=True), pytest.raises(errors.InvalidArgumentError):
+        ops.MatMul(M, MISFIT).numpy()
+
+
+def test_dropped_executors_end_their_threads(context):
+    def use():
+        with tfc.Executor(asynchronous=True):
+            return ops.Neg(1.0)
+
+    kept = [use()]
+    threads = len(os.listdir("/proc/self/task"))
+    kept += [use() + 1 for _ in range(50)]
+    assert len(os.listdir("/proc/self/task")) <= threads + 2
+
+
+def test_cancellation_ends_a_blocked_op_and_refuses_later_ones(either_context):
+    queue, manager = ops.FIFOQueueV2([tfc.float32]), tfc.CancellationManager()
+    assert not manager.cancelled
+    threading.Timer(0.1, manager.cancel).start()
+    with manager:
+        with pytest.raises(errors.CancelledError):
+            ops.QueueDequeueV2(queue, [tfc.float32])[0].numpy()
+        with pytest.raises(errors.CancelledError):
+            ops.Neg(1.0)
+    assert manager.cancelled
+    either_context.clear_error()
+    assert float(ops.Neg(1.0)) == -1
