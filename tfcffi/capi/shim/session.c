@@ -1,0 +1,75 @@
+#ifdef __SSE__
+#include <xmmintrin.h>
+#define FLUSH_DENORMALS 0x8040
+#endif
+
+typedef struct tfcffi_call {
+    TF_Session *session;
+    const TF_Output *feeds, *fetches;
+    const TF_Operation *const *targets;
+    const int *feed_dtypes;
+    int num_feeds, num_fetches, num_targets;
+} tfcffi_call;
+
+static TF_Tensor *tfcffi_tensor_from_bytes(int, const int64_t *, int, const char *, size_t);
+
+static const int64_t *next_layout(const int64_t *layout) {
+    return layout + 2 + (layout[0] < 0 ? 0 : layout[0]);
+}
+
+static bool fits_layout(const TF_Tensor *tensor, const int64_t *layout) {
+    bool fits = TF_NumDims(tensor) == layout[0] && (int64_t)TF_TensorByteSize(tensor) == layout[1];
+    for (int axis = 0; fits && axis < layout[0]; axis++)
+        fits = TF_Dim(tensor, axis) == layout[2 + axis];
+    return fits;
+}
+
+static intptr_t tfcffi_session_run(const tfcffi_call *call, const TF_Buffer *options,
+                                   const char *partial, const int64_t *layout, void **memory,
+                                   TF_Tensor **unfit, TF_Buffer *metadata) {
+    TF_Status *status = TF_NewStatus();
+    if (tfcffi_forked) {
+        TF_SetStatus(status, TF_FAILED_PRECONDITION, "forked");
+        return outcome(status, 0);
+    }
+    TF_Tensor **fed = calloc(call->num_feeds + 1, sizeof *fed);
+    bool ready = fed;
+    for (int i = 0; ready && i < call->num_feeds; i++, layout = next_layout(layout)) {
+        fed[i] = layout[0] < 0 ? memory[i]
+                               : tfcffi_tensor_from_bytes(call->feed_dtypes[i], layout + 2,
+                                                          layout[0], memory[i], layout[1]);
+        ready = fed[i] != NULL;
+    }
+#ifdef __SSE__
+    /* Kernels that run on this thread must round as they do on the runtime's own. */
+    unsigned int rounding = _mm_getcsr();
+    _mm_setcsr(rounding | FLUSH_DENORMALS);
+#endif
+    if (!ready)
+        TF_SetStatus(status, TF_RESOURCE_EXHAUSTED, "Out of memory while copying a feed");
+    else if (partial)
+        TF_SessionPRun(call->session, partial, call->feeds, fed, call->num_feeds, call->fetches,
+                       unfit, call->num_fetches, call->targets, call->num_targets, status);
+    else
+        TF_SessionRun(call->session, options, call->feeds, fed, call->num_feeds, call->fetches,
+                      unfit, call->num_fetches, call->targets, call->num_targets, metadata, status);
+#ifdef __SSE__
+    _mm_setcsr(rounding);
+#endif
+    for (int i = 0; fed && i < call->num_feeds; i++)
+        if (fed[i] != memory[i]) TF_DeleteTensor(fed[i]);
+    free(fed);
+    intptr_t left = 0;
+    bool failed = TF_GetCode(status) != TF_OK;
+    memory += call->num_feeds;
+    for (int i = 0; ready && i < call->num_fetches; i++, layout = next_layout(layout)) {
+        if (!failed && !fits_layout(unfit[i], layout)) {
+            left++;
+            continue;
+        }
+        if (!failed && layout[1]) memcpy(memory[i], TF_TensorData(unfit[i]), layout[1]);
+        TF_DeleteTensor(unfit[i]);
+        unfit[i] = NULL;
+    }
+    return outcome(status, left);
+}

@@ -1,0 +1,1 @@
+"""Graphs, sessions, functions and shape inference."""

@@ -1,0 +1,439 @@
+"""Function: a piece of graph that is called like an op."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+import threading
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from tfcffi import protos
+from tfcffi.capi import ffi, lib
+from tfcffi.capi.ownership import Closeable, Pointer, own
+from tfcffi.core import attrs as attr_values
+from tfcffi.core import shapes
+from tfcffi.core.registry import Schema
+from tfcffi.core.status import checked
+from tfcffi.core.text import buffer_bytes, c_string, from_c_string, new_buffer
+from tfcffi.dispatch.op import Op, naming
+from tfcffi.dispatch.scope import active_scope, current_scope
+from tfcffi.dispatch.typed_op import TypedOp, flatten
+from tfcffi.dispatch.values import as_value
+from tfcffi.eager.context import Context, current_context, default_context
+from tfcffi.eager.tensor import Tensor
+from tfcffi.errors import (
+    AlreadyExistsError,
+    DTypeError,
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+)
+from tfcffi.graph import bodies
+from tfcffi.graph.bodies import Body
+from tfcffi.graph.graph import Graph
+from tfcffi.graph.operation import Operation, Output
+from tfcffi.graph.optimizing import for_passes
+from tfcffi.graph.spec import Spec
+
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.\-]*")
+_lock = threading.RLock()
+
+
+class Function(Closeable):
+    """A piece of graph that runs eagerly, joins other graphs, and fits any `func` attr.
+
+    Make one with `from_graph`, `from_function_def`, `from_context` or `function(f).concrete`.
+    """
+
+    captures: Sequence[Any] = ()
+    """Values that every call passes after the inputs: the tensors and handles that a trace used."""
+
+    def __init__(
+        self,
+        pointer: Pointer,
+        *,
+        body: Body | None = None,
+        library: Mapping[str, Function] | None = None,
+    ) -> None:
+        self._pointer = pointer
+        self._name = from_c_string(lib.TF_FunctionName(pointer))
+        self._library = library or {}
+        self._gradient: Function | None = None
+        self._is_shared = False
+        # Dropping a context's entry removes the function from it.
+        self._registrations: weakref.WeakKeyDictionary[Context, Pointer]
+        self._registrations = weakref.WeakKeyDictionary()
+        self._ops: dict[tuple[bytes, bool], Op] = {}
+        if body is not None:
+            self.body = body
+
+    @classmethod
+    def from_graph(
+        cls,
+        name: str,
+        inputs: Iterable[Output],
+        outputs: Iterable[Output],
+        *,
+        operations: Iterable[Operation] | None = None,
+        targets: Iterable[Operation] = (),
+        output_names: Iterable[str] | None = None,
+        description: str = "",
+        append_hash: bool = False,
+    ) -> Function:
+        """The part of a graph that computes `outputs` from `inputs`.
+
+        Args:
+            name: The function's name, which must not be an op's.
+            inputs: Any outputs of the graph; placeholders are usual.
+            outputs: What it returns.
+            operations: Its body; by default, all that `outputs` and `targets` need.
+            targets: Operations that every call runs for their effects.
+            output_names: By default, these come from the operations' names.
+            description: Kept in its signature.
+            append_hash: End the name with a hash of the definition.
+        """
+        body = bodies.cut(inputs, outputs, operations, targets)
+        pointer = to_function(body, name, append_hash, output_names, description)
+        return Function(pointer, body=body, library=body.graph.functions)
+
+    @classmethod
+    def from_function_def(cls, function_def: Any, functions: Iterable[Function] = ()) -> Function:
+        """A function from a FunctionDef or its bytes, with the `functions` that it calls."""
+        data = protos.serialize(function_def, "FunctionDef")
+        pointer = own(
+            checked(lib.TF_FunctionImportFunctionDef, data, len(data)), lib.TF_DeleteFunction
+        )
+        library = {each.name: each for given in functions for each in given._reachable()}
+        function = Function(pointer, library=library)
+        _check_name(function.name)
+        return function
+
+    @classmethod
+    def from_context(cls, name: str, context: Context | None = None) -> Function:
+        """A copy of a function that a context knows, with those that it calls."""
+        pointer = (context or current_context())._live_pointer()
+        library: dict[str, Function] = {}
+        waiting = [name]
+        while waiting:
+            wanted = waiting.pop()
+            if wanted not in library and lib.TFE_ContextHasFunction(pointer, c_string(wanted)):
+                found = checked(lib.TFE_ContextGetFunction, pointer, c_string(wanted))
+                library[wanted] = Function(own(found, lib.TF_DeleteFunction))
+                library[wanted]._library = library
+                waiting += library[wanted]._op_types
+        if name not in library:
+            raise NotFoundError(f"The context has no function named {name!r}")
+        return library[name]
+
+    @property
+    def name(self) -> str:
+        """Its name in the runtime."""
+        return self._name
+
+    def to_function_def(self) -> Any:
+        """A copy of its FunctionDef."""
+        buffer = new_buffer()
+        checked(lib.TF_FunctionToFunctionDef, self.pointer, buffer)
+        return protos.FunctionDef.FromString(buffer_bytes(buffer))
+
+    @functools.cached_property
+    def schema(self) -> Schema:
+        """Its signature, as ops have one, with the captures among the inputs."""
+        signature = protos.OpDef()
+        signature.CopyFrom(self.to_function_def().signature)
+        return Schema(signature, self)
+
+    @property
+    def is_stateful(self) -> bool:
+        """Whether calls can have effects, or differ for the same inputs."""
+        return self.schema.is_stateful
+
+    @functools.cached_property
+    def body(self) -> Body:
+        """Its `graph`, and in that its `inputs` (captures last), `outputs` and `operations`."""
+        return bodies.from_function_def(self.to_function_def(), self.functions)
+
+    @functools.cached_property
+    def inputs(self) -> list[Spec]:
+        """What a caller passes, which leaves out the captures."""
+        count = len(self.body.inputs) - len(self.captures)
+        return [each.spec for each in self.body.inputs[:count]]
+
+    @functools.cached_property
+    def outputs(self) -> list[Spec]:
+        """What it returns, flat."""
+        return [each.spec for each in self.body.outputs]
+
+    @functools.cached_property
+    def _op_types(self) -> frozenset[str]:
+        """The ops and functions that its nodes run or name."""
+        found = set()
+        for node in self.to_function_def().node_def:
+            found.add(node.op)
+            for value in node.attr.values():
+                kind = value.WhichOneof("value")
+                if kind == "func":
+                    found.add(value.func.name)
+                elif kind == "list":
+                    found.update(each.name for each in value.list.func)
+        return frozenset(found)
+
+    @functools.cached_property
+    def functions(self) -> list[Function]:
+        """The functions that it calls directly."""
+        names = sorted(self._op_types & self._library.keys()) if self._library else ()
+        return [self._library[name] for name in names]
+
+    def _reachable(self) -> list[Function]:
+        """This function, and all that it may call."""
+        found = [self]
+        seen = {self}
+        for function in found:
+            for each in (*function.functions, *filter(None, [function._gradient])):
+                if each not in seen:
+                    seen.add(each)
+                    found.append(each)
+        return found
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """Its own attrs, such as `_noinline`, as Python values."""
+        found = self.to_function_def().attr
+        return {name: attr_values.decode(found[name]) for name in sorted(found)}
+
+    def set_attr(self, name: str, value: Any) -> None:
+        """Set one of its own attrs, before it is first used."""
+        self._refuse_if_shared()
+        data = attr_values.encode(name, None, value).SerializeToString()
+        checked(lib.TF_FunctionSetAttrValueProto, self.pointer, c_string(name), data, len(data))
+
+    @property
+    def gradient(self) -> Function | None:
+        """What graphs record as its gradient, for SymbolicGradient. Set it before the first use.
+
+        It takes the inputs and a gradient for each output, and returns one for each input.
+        """
+        return self._gradient
+
+    @gradient.setter
+    def gradient(self, gradient: Function | None) -> None:
+        if gradient is not None and not isinstance(gradient, Function):
+            raise DTypeError(f"A gradient is a Function, got {type(gradient).__name__}")
+        self._refuse_if_shared()
+        self._gradient = gradient
+
+    def _refuse_if_shared(self) -> None:
+        if self._is_shared:
+            raise FailedPreconditionError(
+                f"Function {self.name} cannot change once it is in a graph or context"
+            )
+
+    def add_to(self, owner: Context | Graph) -> None:
+        """Make it, and those that it calls, known to a Context or Graph. Calls do this for you."""
+        if isinstance(owner, Graph):
+            if owner._functions.get(self._name) is not self:
+                for each in self._reachable():
+                    each._add_to_graph(owner)
+        elif not isinstance(owner, Context):
+            raise DTypeError(f"Expected a Context or Graph, got {type(owner).__name__}")
+        else:
+            for each in self._reachable():
+                each._add_to_context(owner)
+
+    def _add_to_graph(self, graph: Graph) -> None:
+        gradient = self._gradient.pointer if self._gradient else ffi.NULL
+        with graph._lock:
+            checked(lib.TF_GraphCopyFunction, graph.pointer, self.pointer, gradient)
+            self._is_shared = True
+            graph._functions.setdefault(self._name, self)
+
+    def _add_to_context(self, context: Context) -> None:
+        with _lock:
+            if context not in self._registrations:
+                pointer = context._live_pointer()
+                checked(lib.TFE_ContextAddFunction, pointer, self.pointer)
+                self._is_shared = True
+                remove = functools.partial(_remove_from_context, self._name.encode())
+                alias = ffi.cast("TFE_Context *", pointer)
+                self._registrations[context] = own(alias, remove, pointer)
+
+    def remove_from(self, owner: Context | Graph) -> None:
+        """Undo `add_to`, for this function alone. A later call adds it again."""
+        if isinstance(owner, Graph):
+            with owner._lock:
+                callers: list[Any] = [*owner.operations, *owner.functions.values()]
+                for caller in callers:
+                    if any(each.name == self._name for each in caller.functions):
+                        raise FailedPreconditionError(f"{caller.name!r} still calls {self._name}")
+                checked(lib.TF_GraphRemoveFunction, owner.pointer, self._name.encode())
+                owner._functions.pop(self._name, None)
+        elif owner not in self._registrations:
+            raise NotFoundError(f"Function {self._name} was not added to that context")
+        else:
+            owner._forget_plans(
+                lambda plan: any(self in each._reachable() for each in plan.op.functions)  # type: ignore[attr-defined]
+            )
+            self._registrations.pop(owner, None)
+
+    def debug_info(self, context: Context | None = None) -> Any:
+        """The GraphDebugInfo that a context has for it."""
+        context = context or current_context()
+        self.add_to(context)
+        buffer = new_buffer()
+        checked(lib.TFE_ContextGetGraphDebugInfo, context.pointer, self._name.encode(), buffer)
+        return protos.GraphDebugInfo.FromString(buffer_bytes(buffer))
+
+    def release(self) -> None:
+        """Stop contexts from keeping it alive, so that it leaves them once nothing refers to it."""
+        for context in list(self._registrations):
+            context._forget_plans(lambda plan: self in plan.op.functions)
+
+    def close(self) -> None:
+        """Remove it from every context and free it. Graphs keep their copies."""
+        self.release()
+        self._registrations.clear()
+        super().close()
+
+    def __call__(self, *inputs: Any, name: str | None = None) -> Any:
+        """Apply it in the current scope. It returns None, one value, or a tuple of several."""
+        results = self.call(self._checked(inputs), name)
+        return results[0] if len(results) == 1 else tuple(results) or None
+
+    def _checked(self, inputs: Sequence[Any]) -> list[Any]:
+        """`inputs` as values, if they suit it: shapes that it assumes may be compiled in."""
+        specs = self.inputs
+        if len(inputs) != len(specs):
+            raise DTypeError(f"Expected {len(specs)} inputs, got {len(inputs)}", self._name)
+        values = []
+        for position, (given, spec) in enumerate(zip(inputs, specs, strict=True)):
+            value = (
+                given if type(given) is Tensor else naming(self._name, as_value, given, spec.dtype)
+            )
+            if value.dtype is not spec.dtype or not shapes.compatible(value.shape, spec.shape):
+                refusal = InvalidArgumentError if value.dtype is spec.dtype else DTypeError
+                raise refusal(
+                    f"Input {spec.name or position!r} takes {spec.dtype} of shape {spec.shape}, "
+                    f"got {value.dtype} of shape {value.shape}",
+                    self._name,
+                )
+            values.append(value)
+        return values
+
+    def call(self, values: Sequence[Any], name: str | None = None) -> list[Any]:
+        """Apply it to values that are known to suit it, and return a flat list."""
+        scope = active_scope() or current_scope()
+        if self.captures:
+            values = [*values, *self.captures]
+        if not scope.is_eager:
+            op = self.op
+        else:
+            last = values[-1] if values else None
+            context = last._kind.context if type(last) is Tensor else scope.settings.context
+            context = context or default_context()
+            key = context._config, context._soft_placement
+            op = self._ops.get(key) or self._ops.setdefault(key, self._configured(*key))
+        results = scope.apply(op, values, name)
+        if type(results) is Tensor:
+            return [results]
+        return [] if type(results) is Operation else flatten(results)
+
+    @functools.cached_property
+    def op(self) -> Op:
+        """The Op that calls it, whose inputs end with the captures."""
+        return self._configured(b"", False)
+
+    def _configured(self, config: bytes, soft_placement: bool) -> Op:
+        """The runtime optimises a function, and runs passes, only if the call has a config."""
+        if self.schema.attr_defs:
+            raise InvalidArgumentError(
+                f"Function {self._name} has attr parameters, so call it as "
+                "`Op(function.schema, **attrs)(*inputs)`"
+            )
+        op = Op(self.schema)
+        op.encoded["config_proto"] = _call_config(config, soft_placement)
+        return op
+
+    def _call_node(self, op: Op, typed: TypedOp) -> Op:
+        """The op that calls it from a graph."""
+        func = protos.NameAttrList(name=self._name)
+        for name in self.schema.attr_defs.keys() & typed.encoded.keys():
+            func.attr[name].ParseFromString(typed.encoded[name])
+        private = {name: value for name, value in op.attrs.items() if name.startswith("_")}
+        if self._is_compiled:
+            private["_XlaMustCompile"] = True
+        kind = "StatefulPartitionedCall" if self.is_stateful else "PartitionedCall"
+        node = Op(kind, Tout=typed.output_dtypes, f=func, **private)
+        return node.with_lengths((len(typed.input_dtypes),))
+
+    @functools.cached_property
+    def _is_compiled(self) -> bool:
+        return bool(self.attrs.get("_XlaMustCompile"))
+
+    def replay(self, inputs: Sequence[Any]) -> list[Any]:
+        """Apply its body op by op in the current scope, and return the flat outputs.
+
+        `inputs` has a value for each of `body.inputs`, or for those before the captures.
+        """
+        if len(inputs) != len(self.body.inputs):
+            inputs = [*inputs, *self.captures]
+        return bodies.replay(self.body, inputs)
+
+    def __repr__(self) -> str:
+        return f"<{'closed ' * self.closed}Function {self._name}>"
+
+
+@functools.lru_cache(maxsize=64)
+def _call_config(config: bytes, soft_placement: bool) -> bytes:
+    proto = for_passes(config)
+    proto.allow_soft_placement = soft_placement
+    return protos.AttrValue(s=proto.SerializeToString()).SerializeToString()  # type: ignore[no-any-return]
+
+
+def _remove_from_context(name: bytes, context: Pointer) -> None:
+    with contextlib.suppress(Error):  # A worker that had it may be gone.
+        checked(lib.TFE_ContextRemoveFunction, context, name)
+
+
+def _check_name(name: str) -> None:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise InvalidArgumentError(f"{name!r} is not a valid function name")
+    with contextlib.suppress(NotFoundError):
+        checked(lib.TF_OpIsStateful, name.encode())
+        raise AlreadyExistsError(f"{name} is the name of an op")
+
+
+def to_function(
+    body: Body,
+    name: str,
+    append_hash: bool,
+    output_names: Iterable[str] | None = None,
+    description: str = "",
+) -> Pointer:
+    """An owned TF_Function with a copy of `body`."""
+    _check_name(name)
+    names = [ffi.new("char[]", c_string(each)) for each in output_names or ()]
+    if output_names is not None and len(names) != len(body.outputs):
+        raise InvalidArgumentError(f"There are {len(body.outputs)} outputs but {len(names)} names")
+    pointer = checked(
+        lib.TF_GraphToFunctionWithControlOutputs,
+        body.graph.pointer,
+        name.encode(),
+        append_hash,
+        len(body.operations),
+        [each._pointer for each in body.operations],
+        len(body.inputs),
+        [each._endpoint for each in body.inputs],
+        len(body.outputs),
+        [each._endpoint for each in body.outputs],
+        names or ffi.NULL,
+        len(body.targets),
+        [each._pointer for each in body.targets],
+        ffi.NULL,
+        ffi.NULL,
+        c_string(description) if description else ffi.NULL,
+    )
+    return own(pointer, lib.TF_DeleteFunction)

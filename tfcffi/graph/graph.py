@@ -1,0 +1,273 @@
+"""Graph: operations to run later, in a Session or as a Function."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tfcffi import protos
+from tfcffi.capi import ffi, lib
+from tfcffi.capi.ownership import Closeable, Pointer, own
+from tfcffi.core import registry
+from tfcffi.core.dtypes import DType
+from tfcffi.core.registry import Schema
+from tfcffi.core.status import checked
+from tfcffi.core.text import buffer_bytes, c_string, from_c_string, new_buffer, suggestion
+from tfcffi.dispatch import scope
+from tfcffi.dispatch.op import Op
+from tfcffi.dispatch.typed_op import TypedOp
+from tfcffi.errors import DTypeError, InvalidArgumentError, NotFoundError, OutOfRangeError
+from tfcffi.graph import files
+from tfcffi.graph.building import GraphScope, block, blocks_of, valid_name
+from tfcffi.graph.importing import Imported, import_into
+from tfcffi.graph.operation import Operation, Output, several, wrap_operation
+
+if TYPE_CHECKING:
+    from tfcffi.graph.function import Function
+
+
+class Graph(Closeable):
+    """Operations to run later. `graph["x"]` is an Operation, and `graph["x:0"]` an Output.
+
+    Ops join it inside `as_default()`, and wherever one of their inputs is its Output.
+    """
+
+    def __init__(self) -> None:
+        self._pointer = own(lib.TF_NewGraph(), lib.TF_DeleteGraph)
+        # An op with no shape function then has unknown shapes, instead of being refused.
+        lib.TF_SetRequireShapeInferenceFns(self._pointer, False)
+        self._lock = threading.RLock()
+        self._operations: dict[Pointer, Operation] = {}
+        self._name_counts: dict[str, int] = {}
+        self._functions: dict[str, Function] = {}
+
+    @classmethod
+    def from_graph_def(cls, graph_def: Any) -> Graph:
+        """A graph with the nodes of a GraphDef, given as a message or as its bytes."""
+        graph = cls()
+        graph.import_graph_def(graph_def)
+        return graph
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Graph:
+        """Read a GraphDef file, binary or text."""
+        return files.load(path, cls.from_graph_def)
+
+    def save(self, path: str | os.PathLike[str], *, text: bool | None = None) -> None:
+        """Write a GraphDef file atomically: as text if `text`, or the name ends in "txt"."""
+        files.save(path, self._serialized(), text)
+
+    def to_graph_def(self) -> Any:
+        """A copy of the graph as a GraphDef."""
+        return protos.GraphDef.FromString(self._serialized())
+
+    def _serialized(self) -> bytes:
+        buffer = new_buffer()
+        checked(lib.TF_GraphToGraphDef, self.pointer, buffer)
+        return buffer_bytes(buffer)
+
+    def import_graph_def(
+        self,
+        graph_def: Any,
+        *,
+        prefix: str = "",
+        input_map: Mapping[str, Any] | None = None,
+        return_elements: Iterable[str] = (),
+    ) -> Imported:
+        """Add the nodes of a GraphDef or another Graph, and return the `return_elements`.
+
+        The enclosing name scope, device and control dependencies apply. Names that are taken get
+        a suffix.
+
+        Args:
+            graph_def: A Graph, a GraphDef or its bytes.
+            prefix: A name scope for the new nodes.
+            input_map: Values to use in place of the outputs with these names, such as "x:0". A
+                key such as "^x" replaces a control input with an Operation.
+            return_elements: The names in `graph_def` of operations ("x") and outputs ("x:0").
+        """
+        if isinstance(graph_def, Graph):
+            graph_def = graph_def._serialized()
+        return import_into(self, graph_def, prefix, input_map or {}, return_elements)
+
+    def to_dot(self) -> str:
+        """A picture of the graph in Graphviz's language."""
+        from tfcffi.graph.dot import to_dot
+
+        return to_dot(self)
+
+    @contextlib.contextmanager
+    def as_default(self) -> Iterator[Graph]:
+        """Add the ops of a block to this graph."""
+        _ = self.pointer
+        with scope.using(self._scope(scope.current_scope().settings)):
+            yield self
+
+    def name_scope(self, name: str) -> contextlib.AbstractContextManager[None]:
+        """Put `name` and a slash before the names of the operations that a block adds."""
+        return block(self, prefix=f"{blocks_of(self).prefix}{valid_name(name).rstrip('/')}/")
+
+    def control_dependencies(
+        self, controls: Iterable[Operation | Output | str] | None
+    ) -> contextlib.AbstractContextManager[None]:
+        """Run the operations that a block adds only after these. None lifts enclosing blocks."""
+        if controls is None:
+            return block(self, controls=())
+        added = map(self.operation, several(controls))
+        return block(self, controls=tuple(dict.fromkeys([*blocks_of(self).controls, *added])))
+
+    def colocate_with(
+        self, operation: Operation | Output | str
+    ) -> contextlib.AbstractContextManager[None]:
+        """Place the operations that a block adds on the same device as this one."""
+        return block(self, colocated=(*blocks_of(self).colocated, self.operation(operation)))
+
+    @property
+    def operations(self) -> list[Operation]:
+        """Every operation, in the order in which they were added."""
+        pointer, position, found = self.pointer, ffi.new("size_t *"), []
+        while operation := lib.TF_GraphNextOperation(pointer, position):
+            found.append(self._operation_at(operation))
+        return found
+
+    def __iter__(self) -> Iterator[Operation]:
+        return iter(self.operations)
+
+    def __len__(self) -> int:
+        return len(self.operations)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __contains__(self, element: object) -> bool:
+        try:
+            self._element(element)
+        except (LookupError, InvalidArgumentError):
+            return False
+        return True
+
+    def __getitem__(self, name: str) -> Any:
+        return self._element(name)
+
+    def operation(self, element: Operation | Output | str) -> Operation:
+        """The operation that a name or object stands for, or that produces it."""
+        found = self._element(element)
+        return found.operation if isinstance(found, Output) else found
+
+    def output(self, element: Operation | Output | str) -> Output:
+        """The output that a name or object stands for. An operation stands for its first."""
+        found = self._element(element)
+        return found if isinstance(found, Output) else _output_of(found, 0)
+
+    def _element(self, element: object) -> Operation | Output:
+        if isinstance(element, Operation | Output):
+            if element.graph is not self:
+                raise InvalidArgumentError(f"{element.name!r} belongs to another graph")
+            return element
+        if not isinstance(element, str):
+            raise DTypeError(
+                f"Expected an Operation, an Output or a name, got {type(element).__name__}"
+            )
+        name, colon, index = element.partition(":")
+        if colon and not (index.isdecimal() and len(index) < 10):
+            raise InvalidArgumentError(f"{element!r} is not a name like 'op' or 'op:0'")
+        _held = self.pointer
+        pointer = lib.TF_GraphOperationByName(_held, c_string(name))
+        if not pointer:
+            hint = suggestion(name, [each.name for each in self.operations])
+            raise NotFoundError(f"The graph has no operation named {name!r}.{hint}")
+        operation = self._operation_at(pointer)
+        return _output_of(operation, int(index)) if colon else operation
+
+    @property
+    def functions(self) -> Mapping[str, Function]:
+        """The functions that its operations can call, by name."""
+        from tfcffi.graph.function import Function
+
+        with self._lock:
+            pointer = self.pointer
+            count = lib.TF_GraphNumFunctions(pointer)
+            if count != len(self._functions):
+                found = ffi.new("TF_Function *[]", count)
+                for each in found[0 : checked(lib.TF_GraphGetFunctions, pointer, found, count)]:
+                    function = own(each, lib.TF_DeleteFunction)
+                    name = from_c_string(lib.TF_FunctionName(function))
+                    if name not in self._functions:
+                        self._functions[name] = Function(function, library=self._functions)
+            return self._functions
+
+    def close(self) -> None:
+        """Free the graph now, once no Session needs it. Its operations stop working."""
+        super().close()
+        self._operations, self._functions = {}, {}
+
+    def __repr__(self) -> str:
+        return "<closed Graph>" if self.closed else f"<Graph of {len(self)} operations>"
+
+    def _operation_at(self, pointer: Pointer) -> Operation:
+        return self._operations.get(pointer) or self._operations.setdefault(
+            pointer, wrap_operation(self, pointer)
+        )
+
+    def _output_at(self, endpoint: Any) -> Output:
+        return self._operation_at(endpoint.oper).outputs[endpoint.index]  # type: ignore[no-any-return]
+
+    def _schema(self, type: str) -> Schema:
+        if type not in self._functions:
+            try:
+                return registry.schema(type)
+            except NotFoundError:
+                if type not in self.functions:
+                    raise
+        return self._functions[type].schema
+
+    def _unique_name(self, wanted: str) -> str:
+        count = self._name_counts.get(wanted, 0)
+        name = f"{wanted}_{count}" if count else wanted
+        while lib.TF_GraphOperationByName(self.pointer, name.encode()):
+            count += 1
+            name = f"{wanted}_{count}"
+        # A name stays free if its operation is refused.
+        self._name_counts[wanted] = count
+        return name
+
+    def _scope(self, settings: scope.Settings) -> GraphScope:
+        return GraphScope(self, settings)
+
+    # A trace does the following differently.
+
+    def _own(self, value: Any) -> Output:
+        """A tensor or output as an input for this graph."""
+        if type(value) is Output:
+            return self._element(value)  # type: ignore[return-value]
+        if value.dtype.category == "opaque":
+            raise DTypeError(
+                f"A Graph cannot use a Variable or other eager {value.dtype}, which lives in a "
+                "Context. Use `tfcffi.function`, or pass the variable's value"
+            )
+        return self._scope(scope.Settings()).add_constant(value._view(), value.dtype)
+
+    def _constant(self, builder: GraphScope, value: Any, dtype: DType | None) -> Output:
+        return builder.add_constant(value, dtype)
+
+    def _node_for(self, op: Op) -> Op:
+        """The op that the node for `op` runs."""
+        return op
+
+    def _controls_for(self, op: Op, typed: TypedOp) -> Sequence[Operation]:
+        """What the next operation must wait for, besides what blocks ask."""
+        return ()
+
+    def _added(self, operation: Operation, typed: TypedOp) -> None:
+        """Note a new operation."""
+
+
+def _output_of(operation: Operation, index: int) -> Output:
+    if index >= len(operation.outputs):
+        raise OutOfRangeError(
+            f"{operation.name!r} has {len(operation.outputs)} outputs, so none is number {index}"
+        )
+    return operation.outputs[index]

@@ -1,0 +1,91 @@
+"""Adding the nodes of a GraphDef to a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from tfcffi import protos
+from tfcffi.capi import ffi, lib
+from tfcffi.capi.ownership import Pointer, own
+from tfcffi.core.status import checked
+from tfcffi.core.text import c_string, from_c_string
+from tfcffi.dispatch.scope import current_scope
+from tfcffi.dispatch.values import as_value
+from tfcffi.errors import InvalidArgumentError
+from tfcffi.graph.building import MOST_PROTO_BYTES, blocks_of, valid_name
+
+if TYPE_CHECKING:
+    from tfcffi.graph.graph import Graph
+
+Imported: TypeAlias = list[Any]
+
+
+def _endpoint(name: str) -> tuple[bytes, int]:
+    node, colon, index = c_string(name).partition(b":")
+    if colon and not (index.isdigit() and len(index) < 10):
+        raise InvalidArgumentError(f"{name!r} is not a name like 'op' or 'op:0'")
+    return node, int(index or 0)
+
+
+def _listed(function: Any, results: Pointer, *item_types: str) -> list[Any]:
+    count = ffi.new("int *")
+    arrays = [ffi.new(f"{each} **") for each in item_types]
+    function(results, count, *arrays)
+    return [[array[0][at] for at in range(count[0])] for array in arrays]
+
+
+def import_into(
+    graph: Graph,
+    graph_def: Any,
+    prefix: str,
+    input_map: Mapping[str, Any],
+    return_elements: Iterable[str],
+) -> Imported:
+    """See `Graph.import_graph_def`."""
+    data = protos.serialize(graph_def, "GraphDef")
+    if len(data) > MOST_PROTO_BYTES:
+        raise InvalidArgumentError("A GraphDef cannot be over 2 GB")
+    blocks, settings = blocks_of(graph), current_scope().settings
+    options = own(lib.TF_NewImportGraphDefOptions(), lib.TF_DeleteImportGraphDefOptions)
+    prefix = (blocks.prefix + (prefix and valid_name(prefix))).rstrip("/")
+    lib.TF_ImportGraphDefOptionsSetPrefix(options, prefix.encode())
+    lib.TF_ImportGraphDefOptionsSetUniquifyNames(options, True)
+    lib.TF_ImportGraphDefOptionsSetUniquifyPrefix(options, True)
+    lib.TF_ImportGraphDefOptionsSetDefaultDevice(options, settings.device.encode())
+    # Freezing a graph leaves constraints that name the variables it removed.
+    lib.TF_ImportGraphDefOptionsSetValidateColocationConstraints(options, False)
+    for control in blocks.controls:
+        lib.TF_ImportGraphDefOptionsAddControlDependency(options, control.pointer)
+    for name, value in input_map.items():
+        if c_string(name).startswith(b"^"):
+            control = graph.operation(value)
+            lib.TF_ImportGraphDefOptionsRemapControlDependency(
+                options, c_string(name)[1:], control.pointer
+            )
+        else:
+            output = graph._own(as_value(value, scope=graph._scope(settings)))
+            lib.TF_ImportGraphDefOptionsAddInputMapping(options, *_endpoint(name), output._endpoint)
+    wanted = [return_elements] if isinstance(return_elements, str) else list(return_elements)
+    for name in wanted:
+        if b":" in c_string(name):
+            lib.TF_ImportGraphDefOptionsAddReturnOutput(options, *_endpoint(name))
+        else:
+            lib.TF_ImportGraphDefOptionsAddReturnOperation(options, c_string(name))
+
+    memory = ffi.from_buffer(data)
+    buffer = ffi.new("TF_Buffer *", {"data": memory, "length": len(data)})
+    with graph._lock:
+        pointer = graph.pointer
+        results = checked(lib.TF_GraphImportGraphDefWithResults, pointer, buffer, options)
+    results = own(results, lib.TF_DeleteImportGraphDefResults)
+    missing = lib.TF_ImportGraphDefResultsMissingUnusedInputMappings
+    if unused := [
+        f"{from_c_string(name)}:{index}" if index >= 0 else f"^{from_c_string(name)}"
+        for name, index in zip(*_listed(missing, results, "char *", "int"), strict=True)
+    ]:
+        raise InvalidArgumentError(f"input_map names what the GraphDef does not have: {unused}")
+    [outputs] = _listed(lib.TF_ImportGraphDefResultsReturnOutputs, results, "TF_Output")
+    [nodes] = _listed(lib.TF_ImportGraphDefResultsReturnOperations, results, "TF_Operation *")
+    outputs, nodes = map(graph._output_at, outputs), map(graph._operation_at, nodes)
+    return [next(outputs if ":" in name else nodes) for name in wanted]

@@ -1,0 +1,282 @@
+"""Operation and Output: a graph's nodes, and the values that they produce."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from tfcffi import protos
+from tfcffi.capi import ffi, lib
+from tfcffi.capi.ownership import Pointer, own
+from tfcffi.core import attrs as attr_values
+from tfcffi.core import dtypes, host_tensors, shapes
+from tfcffi.core.conversion import Array
+from tfcffi.core.dtypes import DType
+from tfcffi.core.shapes import Shape
+from tfcffi.core.status import checked
+from tfcffi.core.text import buffer_bytes, c_string, from_c_string, new_buffer
+from tfcffi.dispatch.op import Op
+from tfcffi.dispatch.operators import Operators
+from tfcffi.dispatch.scope import Scope
+from tfcffi.dispatch.values import Value
+from tfcffi.errors import DTypeError
+from tfcffi.graph.spec import Spec
+
+if TYPE_CHECKING:
+    from tfcffi.graph.function import Function
+    from tfcffi.graph.graph import Graph
+
+_UNREAD: Any = object()
+
+
+class Operation:
+    """A node of a graph. There is one object for each, so `is` compares them."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        pointer: Pointer,
+        name: str,
+        type: str,
+        output_dtypes: tuple[DType, ...],
+    ) -> None:
+        self.graph, self.name, self.type = graph, name, type
+        self._pointer = pointer
+        self.outputs = tuple([Output(self, *each) for each in enumerate(output_dtypes)])
+
+    @property
+    def pointer(self) -> Pointer:
+        """The TF_Operation, for `tfcffi.capi.lib`. It is valid while the graph is open."""
+        _ = self.graph.pointer
+        return self._pointer
+
+    def _ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        _held = self.graph.pointer
+        return function(self._pointer, *arguments)
+
+    def _read(self, function: Callable[..., Any], *arguments: Any) -> bytes:
+        buffer = new_buffer()
+        self._ask(functools.partial(checked, function), *arguments, buffer)
+        return buffer_bytes(buffer)
+
+    def _neighbours(self, count: Any, fill: Any) -> tuple[Operation, ...]:
+        with self.graph._lock:
+            found = ffi.new("TF_Operation *[]", self._ask(count))
+            self._ask(fill, found, len(found))
+            return tuple(map(self.graph._operation_at, found))
+
+    @property
+    def device(self) -> str:
+        """The device that it asks for; empty if it leaves that to the runtime."""
+        _held = self.graph.pointer
+        return from_c_string(lib.TF_OperationDevice(self._pointer))
+
+    @functools.cached_property
+    def inputs(self) -> tuple[Output, ...]:
+        """Its inputs, with lists flattened."""
+        found = ffi.new("TF_Output[]", self._ask(lib.TF_OperationNumInputs))
+        self._ask(lib.TF_OperationAllInputs, found, len(found))
+        return tuple([self.graph._output_at(each) for each in found])
+
+    @property
+    def control_inputs(self) -> tuple[Operation, ...]:
+        """The operations that must run first, though it takes no value from them."""
+        return self._neighbours(lib.TF_OperationNumControlInputs, lib.TF_OperationGetControlInputs)
+
+    @property
+    def control_outputs(self) -> tuple[Operation, ...]:
+        """The operations that have this one as a control input."""
+        return self._neighbours(
+            lib.TF_OperationNumControlOutputs, lib.TF_OperationGetControlOutputs
+        )
+
+    @property
+    def node_def(self) -> Any:
+        """A copy of its NodeDef."""
+        return protos.NodeDef.FromString(self._read(lib.TF_OperationToNodeDef))
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """Every attr as a Python value; see `attr`."""
+        found = self.node_def.attr
+        return {name: attr_values.decode(found[name]) for name in sorted(found)}
+
+    def attr(self, name: str) -> Any:
+        """One attr: bytes, a number, bool, DType, shape, array or NameAttrList, or a list."""
+        encoded = self._read(lib.TF_OperationGetAttrValueProto, c_string(name))
+        return attr_values.decode(protos.AttrValue.FromString(encoded))
+
+    @functools.cached_property
+    def op(self) -> Op:
+        """The Op that it applies: `current_scope().apply(op, inputs)` does the same again."""
+        schema = self.graph._schema(self.type)
+        given = {}
+        for name, value in self.node_def.attr.items():
+            # Colocation and recorded shapes hold only in this graph, and inputs settle the rest.
+            if name in ("_class", "_output_shapes") or name in schema.inferred_attrs:
+                continue
+            if name in schema.attr_defs or name.startswith("_"):
+                given[name] = value
+        op = Op(schema, **given)
+        for value in given.values():
+            for func in [value.func] if value.HasField("func") else value.list.func:
+                if func.name in self.graph.functions:
+                    op.functions.append(self.graph.functions[func.name])
+        op.is_reused = self.type != "Const" and not op.functions
+        if not schema.has_list_inputs:
+            return op
+        length = functools.partial(checked, lib.TF_OperationInputListLength)
+        lists = [each.name.encode() for each in schema.inputs if each.is_list]
+        return op.with_lengths(tuple([self._ask(length, each) for each in lists]))
+
+    @property
+    def functions(self) -> list[Function]:
+        """The functions that it calls, or names in its attrs."""
+        schema = self.graph._schema(self.type)
+        if schema.function or any("func" in each.type for each in schema.attr_defs.values()):
+            return list(self.op.functions)  # type: ignore[arg-type]
+        return []
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("An Operation cannot be pickled or copied; save its graph")
+
+    def __repr__(self) -> str:
+        return f"<Operation {self.name!r} type={self.type}>"
+
+
+class Output(Operators, Value):
+    """A value that an operation will produce. It takes the same ops and operators as a tensor."""
+
+    __slots__ = ("__weakref__", "_dtype", "_endpoint", "_shape", "index", "operation")
+
+    def __init__(self, operation: Operation, index: int, dtype: DType) -> None:
+        self.operation, self.index, self._dtype = operation, index, dtype
+        self._endpoint = operation._pointer, index  # cffi takes this for a TF_Output.
+        self._shape: Shape = _UNREAD
+
+    @property
+    def graph(self) -> Graph:
+        """The graph that it belongs to."""
+        return self.operation.graph
+
+    @property
+    def name(self) -> str:
+        """Its operation's name and its index, such as "x:0"."""
+        return f"{self.operation.name}:{self.index}"
+
+    @property
+    def dtype(self) -> DType:
+        """The element type."""
+        return self._dtype
+
+    @property
+    def device(self) -> str:
+        """The device that its operation asks for."""
+        return self.operation.device
+
+    @property
+    def shape(self) -> Shape:
+        """What is known of the shape before running: None for an unknown size or rank."""
+        if self._shape is _UNREAD:
+            graph = self.operation.graph.pointer
+            rank = checked(lib.TF_GraphGetTensorNumDims, graph, self._endpoint)
+            sizes = ffi.new("int64_t[]", max(rank, 0))
+            if rank > 0:
+                checked(lib.TF_GraphGetTensorShape, graph, self._endpoint, sizes, rank)
+            self._shape = None if rank < 0 else tuple([n if n >= 0 else None for n in sizes])
+        return self._shape
+
+    def set_shape(self, shape: Any) -> None:
+        """Add to what is known of the shape. Unlike `ops.EnsureShape`, no run checks this."""
+        known = shapes.as_shape(shape)
+        if known is not None:
+            sizes = [-1 if size is None else size for size in known]
+            checked(
+                lib.TF_GraphSetTensorShape, self.graph.pointer, self._endpoint, sizes, len(sizes)
+            )
+            self._shape = _UNREAD
+
+    @property
+    def spec(self) -> Spec:
+        """Its shape and dtype, and for a resource or variant what that holds."""
+        handle_data = b""
+        if self._dtype.category == "opaque":
+            buffer = lib.TF_GetHandleShapeAndType(self.graph.pointer, self._endpoint)
+            handle_data = buffer_bytes(own(buffer, lib.TF_DeleteBuffer)) if buffer else b""
+        return Spec(self.shape, self._dtype, handle_data=handle_data)
+
+    def _set_handle_data(self, data: bytes) -> None:
+        if data:
+            graph = self.graph.pointer
+            checked(lib.TF_SetHandleShapeAndType, graph, self._endpoint, data, len(data))
+
+    @property
+    def consumers(self) -> list[tuple[Operation, int]]:
+        """Each operation that takes this value, with the position of that input."""
+        graph = self.graph
+        with graph._lock:
+            _held = graph.pointer
+            found = ffi.new("TF_Input[]", lib.TF_OperationOutputNumConsumers(self._endpoint))
+            lib.TF_OperationOutputConsumers(self._endpoint, found, len(found))
+            uses = [(graph._operation_at(each.oper), each.index) for each in found]
+        return sorted(uses, key=lambda use: (use[0].name, use[1]))
+
+    def constant_value(self) -> Array | None:
+        """The value, if constants and static shapes alone decide it."""
+        if self._dtype.category == "opaque":
+            return None
+        if self.operation.type == "Const":
+            return self.operation.attr("value")  # type: ignore[no-any-return]
+        result = ffi.new("TF_Tensor **")
+        if not checked(lib.TF_TryEvaluateConstant, self.graph.pointer, self._endpoint, result):
+            return None
+        return host_tensors.view(own(result[0], lib.TF_DeleteTensor)).copy()
+
+    def _scope_for(self, eager: Scope) -> Scope:
+        return self.operation.graph._scope(eager.settings)
+
+    def __bool__(self) -> NoReturn:
+        raise DTypeError(
+            f"{self.name!r} is symbolic, so Python cannot branch on it. Use `tfcffi.cond` for "
+            "`if`, `tfcffi.while_loop` for `while`, and `&`, `|` and `~` for `and`, `or` and `not`"
+        )
+
+    def _refuse_reading(self, *arguments: object, **named: object) -> NoReturn:
+        raise DTypeError(
+            f"{self.name!r} is symbolic, and has no value until it runs. Use ops on it, "
+            "return it from the traced function, or fetch it with a Session"
+        )
+
+    __array__ = __int__ = __float__ = __complex__ = __index__ = _refuse_reading
+    numpy = item = tolist = _refuse_reading
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("An Output cannot be pickled; save its graph")
+
+    def __copy__(self) -> Output:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Output:
+        return self
+
+    def __repr__(self) -> str:
+        shape = "" if self.graph.closed else f" shape={self.shape}"
+        return f"<Output {self.name!r}{shape} dtype={self._dtype}>"
+
+
+def several(elements: Any) -> list[Any]:
+    """A list of operations, outputs or names, from an iterable of them or from one."""
+    return [elements] if isinstance(elements, Operation | Output | str) else list(elements)
+
+
+def wrap_operation(graph: Graph, pointer: Pointer) -> Operation:
+    """A new wrapper for a node that the C API made."""
+    indexes = range(lib.TF_OperationNumOutputs(pointer))
+    return Operation(
+        graph,
+        pointer,
+        from_c_string(lib.TF_OperationName(pointer)),
+        from_c_string(lib.TF_OperationOpType(pointer)),
+        tuple([dtypes.from_number(lib.TF_OperationOutputType((pointer, at))) for at in indexes]),
+    )

@@ -1,0 +1,44 @@
+"""Spec: what is known about a value before it exists."""
+
+import dataclasses
+from typing import Any
+
+from tfcffi.core import dtypes, shapes
+from tfcffi.core.dtypes import DType, DTypeLike
+from tfcffi.core.shapes import Shape
+
+
+@dataclasses.dataclass(frozen=True, init=False, repr=False)
+class Spec:
+    """A shape, a dtype and perhaps a name. None is an unknown size or, alone, an unknown rank."""
+
+    shape: Shape
+    dtype: DType
+    name: str | None
+    # For a resource or variant, the runtime's serialised record of what it holds.
+    handle_data: bytes = dataclasses.field(compare=False)
+
+    def __init__(
+        self,
+        shape: Any,
+        dtype: DTypeLike = dtypes.float32,
+        name: str | None = None,
+        *,
+        handle_data: bytes = b"",
+    ) -> None:
+        vars(self).update(
+            shape=shapes.as_shape(shape),
+            dtype=dtypes.as_dtype(dtype),
+            name=name,
+            handle_data=handle_data,
+        )
+
+    def __repr__(self) -> str:
+        return f"Spec({self.shape}, {self.dtype}{f', name={self.name!r}' if self.name else ''})"
+
+
+def common_shape(first: Shape, second: Shape) -> Shape:
+    """The most exact shape that describes both."""
+    if first is None or second is None or len(first) != len(second):
+        return None
+    return tuple([a if a == b else None for a, b in zip(first, second, strict=True)])
