@@ -1,0 +1,82 @@
+"""Shows metrics to prometheus_client, which the `prometheus` extra installs."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from tfcffi.errors import AlreadyExistsError, ClosedError
+from tfcffi.monitoring.metric import Family, open_families
+from tfcffi.monitoring.samplers import Histogram
+
+# The label that Prometheus or this module adds to a metric of each kind.
+_ADDED_LABELS = {"Sampler": ["le"], "StringGauge": ["value"]}
+
+
+class PrometheusCollector:
+    """Reports every open metric: `prometheus_client.REGISTRY.register(PrometheusCollector())`.
+
+    "/app/hits" becomes `app_hits`. A bool is 0 or 1, and a string is the `value` label of an info
+    metric.
+    """
+
+    def describe(self) -> list[Any]:
+        """Nothing, since metrics come and go after the collector is registered."""
+        return []
+
+    def collect(self) -> Iterator[Any]:
+        """The metrics as they are now."""
+        sources: dict[str, str] = {}
+        for family in open_families():
+            try:
+                reported = _report(family)
+            except ClosedError:  # Another thread has just closed it.
+                continue
+            if sources.setdefault(reported.name, family.name) != family.name:
+                raise AlreadyExistsError(
+                    f"Prometheus would call both {sources[reported.name]!r} and {family.name!r} "
+                    f"{reported.name!r}; rename one"
+                )
+            yield reported
+
+
+def _identifier(name: str) -> str:
+    identifier = re.sub("[^A-Za-z0-9]+", "_", name).strip("_")
+    return identifier if identifier[:1].isalpha() else f"_{identifier}"
+
+
+def _label_names(family: Family) -> list[str]:
+    added = _ADDED_LABELS.get(family.kind, [])
+    names: list[str] = []
+    for name in map(_identifier, family.label_names):
+        while name in names or name in added:
+            name += "_"
+        names.append(name)
+    return names
+
+
+def _report(family: Family) -> Any:
+    from prometheus_client import core
+
+    kinds: dict[str, Any] = {
+        "Counter": core.CounterMetricFamily,
+        "Sampler": core.HistogramMetricFamily,
+        "StringGauge": core.InfoMetricFamily,
+    }
+    reported = kinds.get(family.kind, core.GaugeMetricFamily)(
+        _identifier(family.name), family.description, labels=_label_names(family)
+    )
+    for labels in list(family.cells):
+        value = family.cell(labels).value
+        if isinstance(value, Histogram):
+            reported.add_metric(labels, _cumulative_buckets(value), value.sum)
+        else:
+            reported.add_metric(labels, {"value": value} if isinstance(value, str) else int(value))
+    return reported
+
+
+def _cumulative_buckets(histogram: Histogram) -> list[tuple[str, int]]:
+    # A Prometheus bucket includes its bound and the runtime's does not, so name the float below.
+    bounds = [repr(math.nextafter(bound, 0)) for bound in histogram.bounds[:-1]]
+    return list(zip([*bounds, "+Inf"], itertools.accumulate(histogram.counts), strict=True))
