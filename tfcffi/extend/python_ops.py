@@ -1,0 +1,132 @@
+"""define_op: a real op, with a Python function as its CPU kernel."""
+
+import inspect
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tfcffi import ops
+from tfcffi.capi import lib
+from tfcffi.capi.ownership import Pointer
+from tfcffi.core import registry
+from tfcffi.core.registry import Schema
+from tfcffi.core.status import checked
+from tfcffi.errors import AlreadyExistsError, DTypeError, NotFoundError
+from tfcffi.extend import op_specs
+from tfcffi.extend.kernels import Implementation, PythonOp, python_ops
+from tfcffi.extend.shape_functions import ShapeFunction, c_shape_function, require_countable_lists
+
+_lock = threading.RLock()
+# An op cannot be unregistered, so these are needed for good.
+_c_shape_functions: list[Pointer] = []
+
+
+def define_op(
+    name: str,
+    *,
+    inputs: Iterable[str] = (),
+    outputs: Iterable[str] = (),
+    attrs: Iterable[str] = (),
+    shape: ShapeFunction | None = None,
+    stateful: bool = False,
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Decorate a function on NumPy arrays to make it the kernel of a new op, `tfcffi.ops.<name>`.
+
+    The function gets read-only views of the inputs, and by name any attrs that it has parameters
+    for. It returns one value for each output. The decorator returns the op. Running the same
+    definition again replaces the kernel and the shape function.
+
+    Args:
+        name: In CamelCase.
+        inputs: Specs as in TensorFlow's REGISTER_OP: "x: float", "x: T" or "xs: N * T".
+        outputs: Specs like those of the inputs.
+        attrs: Specs such as "T: {float, double}", "N: int >= 2" or "scale: float = 1.0".
+        shape: Takes the shape of each input and returns a list with the shape of each output.
+            Without it, graphs know nothing of the outputs' shapes.
+        stateful: Whether the kernel has effects, or results that depend on more than its inputs.
+            Otherwise the optimiser may merge, drop or precompute calls. An op with no outputs is
+            always stateful.
+    """
+    op_def = op_specs.parse_op(name, inputs, outputs, attrs)
+    op_def.is_stateful = bool(stateful) or not op_def.output_arg
+    schema = Schema(op_def)
+    if shape is not None:
+        _attrs_taken(shape, "shape function", schema, ())
+        require_countable_lists(schema)
+
+    def define(kernel: Callable[..., Any]) -> Callable[..., Any]:
+        implementation = Implementation(
+            kernel, _attrs_taken(kernel, "kernel", schema, schema.attr_defs), shape
+        )
+        with _lock:
+            if name in python_ops:
+                _replace(python_ops[name], schema, implementation)
+            else:
+                _register(PythonOp(schema, implementation))
+        op: Callable[..., Any] = getattr(ops, name)
+        if inspect.isfunction(kernel) and kernel.__doc__:
+            op.__doc__ = kernel.__doc__
+        return op
+
+    return define
+
+
+def is_python_op(name: str) -> bool:
+    """Whether `define_op` made this op, whose kernel therefore exists only in this process."""
+    return name in python_ops
+
+
+def _attrs_taken(
+    function: Any, role: str, schema: Schema, offered: Iterable[str]
+) -> tuple[str, ...]:
+    """Check that `function` takes the inputs, and return the `offered` attrs that it takes."""
+    if not callable(function):
+        raise DTypeError(f"The {role} must be callable, got {function!r}", schema.name)
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # Functions written in C may have no signature; they get no attrs.
+        return ()
+    parameters = signature.parameters
+    takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    taken = tuple(name for name in offered if takes_all or schema.parameter(name) in parameters)
+    try:
+        signature.bind(*schema.inputs, **dict.fromkeys(map(schema.parameter, taken)))
+    except TypeError as error:
+        names = [each.name for each in schema.inputs]
+        raise DTypeError(f"The {role} must take the inputs {names}: {error}", schema.name) from None
+    return taken
+
+
+def _replace(op: PythonOp, schema: Schema, implementation: Implementation) -> None:
+    if schema.op_def.SerializeToString() != op.schema.op_def.SerializeToString():
+        raise AlreadyExistsError(
+            f"{schema.name} is already defined with other inputs, outputs, attrs or statefulness. "
+            "The runtime cannot forget an op, so choose another name or restart the process"
+        )
+    op.implementation = implementation
+
+
+def _register(op: PythonOp) -> None:
+    op_def, name = op.schema.op_def, op.schema.name
+    try:
+        registry.schema(name)
+    except NotFoundError:
+        pass
+    else:
+        raise AlreadyExistsError(f"The runtime already has an op named {name}")
+    _c_shape_functions.append(c_shape_function(op.schema, lambda: op.implementation.shape))
+    builder = lib.TF_NewOpDefinitionBuilder(name.encode())
+    for attr in op_def.attr:
+        lib.TF_OpDefinitionBuilderAddAttr(builder, op_specs.attr_spec(attr).encode())
+    for argument in op_def.input_arg:
+        lib.TF_OpDefinitionBuilderAddInput(builder, op_specs.argument_spec(argument).encode())
+    for argument in op_def.output_arg:
+        lib.TF_OpDefinitionBuilderAddOutput(builder, op_specs.argument_spec(argument).encode())
+    if op_def.is_stateful:  # The runtime ignores the second argument.
+        lib.TF_OpDefinitionBuilderSetIsStateful(builder, True)
+    lib.TF_OpDefinitionBuilderSetShapeInferenceFunction(builder, _c_shape_functions[-1])
+    python_ops[name] = op
+    checked(lib.TF_RegisterOpDefinition, builder)
+    checked(
+        lib.TF_RegisterKernelBuilder, name.encode(), lib.tfcffi_new_kernel_builder(name.encode())
+    )
