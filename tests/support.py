@@ -1,5 +1,6 @@
 """Helpers that tests of every package share."""
 
+import json
 import os
 import subprocess
 import sys
@@ -7,9 +8,18 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
+import pytest
+
+import tfcffi as tfc
 
 ROOT = Path(__file__).resolve().parent.parent
 PRELUDE = "import numpy as np, tfcffi as tfc\nfrom tfcffi import ops\n"
+HEADER_INDEX = json.loads((ROOT / "headers/index.json").read_text())
+
+generated_from_this_release = pytest.mark.skipif(
+    HEADER_INDEX["release"] != tfc.tf_version(),
+    reason="generated files are checked against the release that they name",
+)
 
 
 def run_python(code, *, prelude=PRELUDE, env=None, timeout=120, returncode=0, cwd=None):

@@ -5,7 +5,7 @@ import typing as _typing  # Any other name here could hide an op, such as `Any`.
 
 def __getattr__(name: str) -> _typing.Any:
     # Tools probe modules for special names, which must not load TensorFlow.
-    if name.startswith("__"):
+    if name.endswith("__"):
         raise AttributeError(name)
     from tfcffi.core.registry import schema
     from tfcffi.dispatch.wrappers import wrapper

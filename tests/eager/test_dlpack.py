@@ -1,3 +1,5 @@
+import importlib.util
+
 import numpy as np
 import pytest
 from support import assert_same, run_python
@@ -65,8 +67,6 @@ def test_capsule_is_consumed_once():
 
 @pytest.mark.parametrize("library", ["jax.numpy", "torch"])
 def test_other_libraries_exchange_tensors_both_ways(library):
-    import importlib.util
-
     if not importlib.util.find_spec(library.partition(".")[0]):
         pytest.skip(f"{library} is not installed")
     run_python(

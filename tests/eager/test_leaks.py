@@ -19,7 +19,8 @@ def in_new_context():
     with tfc.Context(asynchronous=True):
         tfc.Variable(megabyte) * 2
 def table():
-    ops.LookupTableInsertV2(ops.MutableHashTableV2("int64", "string"), np.int64([1]), [b"x" * 2**20])
+    handle = ops.MutableHashTableV2("int64", "string")
+    ops.LookupTableInsertV2(handle, np.int64([1]), [b"x" * 2**20])
 """
 LOOPS = {
     "small ops": ("a + a", 1_000_000),

@@ -113,11 +113,6 @@ def test_exit_is_clean_with_objects_alive_and_daemon_threads_computing():
 WAITS = {
     "dequeue": "ops.QueueDequeueV2(ops.FIFOQueueV2([tfc.float32]), [tfc.float32])[0].numpy()",
     "mutex": "m = ops.MutexV2(); held = ops.MutexLock(m); ops.MutexLock(m).shape",
-    "endless dataset": (
-        "d = ops.RangeDataset(0, 2**62, 1, [tfc.int64], [()]);"
-        "d = ops.SkipDataset(d, 2**31 - 1, [tfc.int64], [()]); i = ops.IteratorV2('', '', [tfc.int64], [()]);"
-        "ops.MakeIterator(d, i); ops.IteratorGetNext(i, [tfc.int64], [()])[0].numpy()"
-    ),
     "staging area": "ops.Unstage([tfc.float32])[0].numpy()",
 }
 

@@ -32,7 +32,7 @@ def test_variable_keeps_its_dtype_and_shape():
         variable.assign([1, 2, 3])
     with pytest.raises(TypeError, match="int32"):
         variable.assign(tfc.tensor([1, 2]))
-    with pytest.raises(ValueError, match="broadcast|shapes"):
+    with pytest.raises(ValueError, match=r"broadcast|shapes"):
         variable.assign_add([1, 2, 3])
     assert variable.tolist() == [1, 2]
 
@@ -121,12 +121,12 @@ def test_copy_of_a_handle_keeps_its_resource_alive(context):
     assert int(ops.QueueDequeueV2(queue, [tfc.int32])[0]) == 7
 
 
-def test_handles_show_no_bytes():
+@pytest.mark.parametrize("read", [tfc.Tensor.numpy, tfc.Tensor.item, np.asarray, pickle.dumps])
+def test_handles_show_no_bytes(read):
     for handle in (tfc.Variable(1).handle, ops.OptionalNone()):
         assert f"<{handle.dtype}>" in repr(handle)
-        for read in (handle.numpy, handle.item, lambda: np.asarray(handle), handle.__reduce__):
-            with pytest.raises(errors.DTypeError, match="is a handle"):
-                read()
+        with pytest.raises(errors.DTypeError, match="is a handle"):
+            read(handle)
 
 
 def test_set_seed_repeats_random_ops_without_repeating_values():

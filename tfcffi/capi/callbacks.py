@@ -59,15 +59,22 @@ def callback(
     If it raises, argument number `status` fails, with `code(error)` if given, and C gets `failure`.
     """
 
+    def fail(error: BaseException, arguments: tuple[Any, ...]) -> object:
+        report(error, arguments[status], code(error) if code else None)
+        return failure
+
+    def escaped(kind: object, error: BaseException, traceback: Any) -> object:
+        """A signal that came while C ran is raised on entering `guarded`, ahead of its `try`."""
+        return fail(error, traceback.tb_frame.f_locals["arguments"])
+
     def attach(function: _Function) -> _Function:
         def guarded(*arguments: Any) -> object:
             try:
                 return function(*arguments)
             except BaseException as error:
-                report(error, arguments[status], code(error) if code else None)
-                return failure
+                return fail(error, arguments)
 
-        ffi.def_extern(name)(guarded)
+        ffi.def_extern(name, onerror=escaped)(guarded)
         return function
 
     return attach

@@ -70,12 +70,15 @@ def _shape(value: Any) -> Any:
     return proto
 
 
-def _tensor(value: Any) -> Any:
+def tensor_proto(value: Any, dtype: dtypes.DTypeLike = None) -> Any:
+    """A value as a TensorProto, converted to `dtype` if that is given."""
     if isinstance(value, Message):
         return protos.parse(value, "TensorProto")
+    if dtype is None and type(getattr(value, "dtype", None)) is dtypes.DType:
+        dtype = value.dtype
     proto = protos.TensorProto()
-    own = getattr(value, "dtype", None)
-    tensor_protos.fill(proto, *to_array(value, own if type(own) is dtypes.DType else None))
+    wanted = None if dtype is None else dtypes.from_number(_type(dtype))
+    tensor_protos.fill(proto, *to_array(value, wanted))
     return proto
 
 
@@ -95,7 +98,7 @@ _KINDS: dict[str, tuple[str, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "bool": ("b", _bool, bool),
     "type": ("type", _type, dtypes.from_number),
     "shape": ("shape", _shape, shapes.from_proto),
-    "tensor": ("tensor", _tensor, tensor_protos.to_numpy),
+    "tensor": ("tensor", tensor_proto, tensor_protos.to_numpy),
     "func": ("func", _func, lambda func: func),
 }
 _READERS = {field: read for field, _, read in _KINDS.values()}

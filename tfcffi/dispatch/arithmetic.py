@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from tfcffi import ops
 from tfcffi.core import dtypes
 from tfcffi.core.dtypes import DType, bool_
@@ -117,6 +119,35 @@ def ordering(op: str) -> Binary:
 def by_op(op: str, for_booleans: str | None = None) -> Binary:
     """The operator that is one op, or another for booleans."""
     return lambda x, y, dtype: getattr(ops, for_booleans or op if dtype is bool_ else op)(x, y)
+
+
+def shift(op: str) -> Binary:
+    """The kernels clamp the distance to one bit short of the width, so take the last step too."""
+
+    def shifted(x: Any, y: Any, dtype: DType) -> Any:
+        function, width = getattr(ops, op), 8 * dtype.numpy.itemsize
+        result = function(x, y)
+        if type(y) is int and 0 <= y < width:
+            return result
+        x, y = _both(x, y, dtype)
+        outside = ops.LogicalOr(ops.Less(y, 0), ops.GreaterEqual(y, width))
+        return ops.SelectV2(outside, function(function(x, width - 1), 1), result)
+
+    return shifted
+
+
+def broadcast(x: Any, y: Any, dtype: DType) -> list[Any]:
+    """Both sides expanded to one shape, for the patterns that are beyond the kernels' five axes."""
+    sides = _both(x, y, dtype)
+    common = np.broadcast_shapes(sides[0].shape, sides[1].shape)
+    expanded = []
+    for side in sides:
+        side = ops.Reshape(side, (1,) * (len(common) - len(side.shape)) + side.shape)
+        for axis, size in enumerate(common):
+            if side.shape[axis] != size:
+                side = ops.GatherV2(side, np.zeros(size, np.int32), axis)
+        expanded.append(side)
+    return expanded
 
 
 def negative(x: Any) -> Any:

@@ -160,7 +160,11 @@ def _gather(x: Any, arrays: dict[int, Any], in_place: bool) -> Any:
     rank, new = _rank(x), _rank(columns[0])
     order = axes + [axis for axis in range(rank) if axis not in arrays]
     moved = x if order == sorted(order) else ops.Transpose(x, order)
-    gathered = ops.GatherNd(moved, ops.Pack(columns, axis=-1))
+    result_shape = (*columns[0].shape, *moved.shape[len(axes) :])
+    if 0 in moved.shape and 0 in result_shape and None not in result_shape:
+        gathered = ops.Reshape(moved, result_shape)  # GatherNd refuses an empty source.
+    else:
+        gathered = ops.GatherNd(moved, ops.Pack(columns, axis=-1))
     if not (in_place and axes[0]):
         return gathered
     before = range(new, new + axes[0])

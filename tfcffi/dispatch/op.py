@@ -18,6 +18,8 @@ from tfcffi.dispatch.typed_op import TypedOp
 from tfcffi.dispatch.values import Operand, Value, as_value, natural_dtype
 from tfcffi.errors import DTypeError, Error
 
+_CONSTANTS = ("Const", "HostConst")
+
 # In the order that a Python number widens through them.
 _FOR_PYTHON_VALUES = (
     dtypes.bool_,
@@ -56,6 +58,10 @@ class Op:
         self.is_reused = True
         self._guard = GUARDS.get(self.name)
         self.takes_inputs_as_given = not (self.schema.has_list_inputs or self._guard)
+        if self.name in _CONSTANTS and attrs.get("dtype") is not None and "value" in attrs:
+            attrs["value"] = naming(
+                self.name, attr_values.tensor_proto, attrs["value"], attrs["dtype"]
+            )
         for parameter, value in attrs.items():
             naming(self.name, self._set, parameter, value)
         self._by_lengths: dict[tuple[int, ...], Op] = {}

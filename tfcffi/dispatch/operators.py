@@ -8,11 +8,11 @@ from tfcffi import ops
 from tfcffi.core.conversion import SEQUENCES
 from tfcffi.core.dtypes import DTypeLike, as_dtype
 from tfcffi.dispatch import arithmetic, indexing, reductions
-from tfcffi.dispatch.arithmetic import Binary, by_op, ordering
+from tfcffi.dispatch.arithmetic import Binary, by_op, ordering, shift
 from tfcffi.dispatch.placement import device_name
 from tfcffi.dispatch.scope import current_scope
 from tfcffi.dispatch.values import Operand, as_value
-from tfcffi.errors import DTypeError
+from tfcffi.errors import DTypeError, UnimplementedError
 
 _Method = Callable[[Any, Any], Any]
 
@@ -33,6 +33,11 @@ def _operator(function: Binary, reflected: bool = False) -> _Method:
             if _is_foreign(other):
                 return NotImplemented
             raise
+        except UnimplementedError as error:
+            if not error.message.startswith("Broadcast between") or function is arithmetic.matmul:
+                raise
+        x, y = arithmetic.broadcast(self, other, self.dtype)
+        return function(y, x, self.dtype) if reflected else function(x, y, self.dtype)
 
     return method
 
@@ -63,8 +68,8 @@ class Operators(Operand):
     __and__, __rand__ = _pair(by_op("BitwiseAnd", "LogicalAnd"))
     __or__, __ror__ = _pair(by_op("BitwiseOr", "LogicalOr"))
     __xor__, __rxor__ = _pair(by_op("BitwiseXor", "NotEqual"))
-    __lshift__, __rlshift__ = _pair(by_op("LeftShift"))
-    __rshift__, __rrshift__ = _pair(by_op("RightShift"))
+    __lshift__, __rlshift__ = _pair(shift("LeftShift"))
+    __rshift__, __rrshift__ = _pair(shift("RightShift"))
     __lt__ = _operator(ordering("Less"))
     __le__ = _operator(ordering("LessEqual"))
     __gt__ = _operator(ordering("Greater"))

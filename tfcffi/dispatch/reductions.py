@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import numpy as np
+
 from tfcffi import ops
 from tfcffi.core import dtypes
 from tfcffi.core.dtypes import DType
 from tfcffi.core.shapes import MAX_RANK
+from tfcffi.dispatch.values import Operand
 from tfcffi.errors import InvalidArgumentError
 
 _EVERY_AXIS = tuple(range(MAX_RANK))
@@ -41,9 +44,9 @@ def mean(x: Any, axis: Any, keepdims: bool, dtype: DType | None) -> Any:
 
 def extreme(x: Any, axis: Any, keepdims: bool, largest: bool) -> Any:
     axes, shape = _axes(x, axis), x.shape
-    if shape and 0 in shape and isinstance(axes, int | tuple | list):
-        reduced = [axes] if isinstance(axes, int) else axes
-        if any(-len(shape) <= each < len(shape) and shape[each] == 0 for each in reduced):
+    if shape and 0 in shape and not isinstance(axes, Operand):
+        reduced = np.ravel(axes).tolist()
+        if any(size == 0 and {at, at - len(shape)} & {*reduced} for at, size in enumerate(shape)):
             raise InvalidArgumentError(f"An empty axis of shape {shape} has no maximum or minimum")
     if x.dtype is dtypes.bool_:
         return (ops.Any if largest else ops.All)(x, axes, keepdims)

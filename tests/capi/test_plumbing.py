@@ -1,0 +1,86 @@
+"""Ownership, the callback guard and interrupts."""
+
+import gc
+import traceback
+
+import pytest
+from support import run_python
+
+import tfcffi as tfc
+from tfcffi.capi import callbacks, ffi
+from tfcffi.capi.ownership import own
+
+
+def test_pointers_are_freed_after_what_needs_them_even_in_a_cycle():
+    events = []
+
+    class Holder:
+        def __del__(self):
+            events.append("finaliser")
+
+    parent = own(ffi.cast("void *", 1), lambda _: events.append("parent"))
+    holder = Holder()
+    holder.parts = (
+        parent,
+        own(ffi.cast("void *", 2), lambda _: events.append("child"), parent),
+        holder,
+    )
+    del parent, holder
+    gc.collect()
+    assert events == ["finaliser", "child", "parent"]
+
+
+def test_callbacks_exception_comes_back_with_its_traceback():
+    def faulty():
+        raise KeyError("lost")
+
+    status = tfc.Status()
+    with pytest.raises(KeyError) as original:
+        faulty()
+    callbacks.report(original.value, status.pointer)
+    with pytest.raises(KeyError) as returned:
+        status.check()
+    assert returned.value is original.value
+    assert traceback.extract_tb(returned.value.__traceback__)[-1].name == "faulty"
+    with pytest.raises(tfc.errors.UnknownError, match=r"^KeyError: 'lost'$"):
+        status.check()
+
+
+def test_programs_own_sigint_handler_lets_work_go_on_until_a_second_press():
+    run_python(
+        """
+        import os, signal, threading, time
+        signal.signal(signal.SIGINT, lambda *_: None)
+        queue = ops.FIFOQueueV2([tfc.int32])
+        def press(then):
+            time.sleep(0.3); os.kill(os.getpid(), signal.SIGINT); time.sleep(0.3); then()
+        threading.Thread(target=press, args=[lambda: ops.QueueEnqueueV2(queue, [7])]).start()
+        assert int(ops.QueueDequeueV2(queue, [tfc.int32])[0]) == 7
+        threading.Thread(target=press, args=[lambda: press(int)]).start()
+        try:
+            ops.QueueDequeueV2(queue, [tfc.int32])
+        except tfc.errors.CancelledError:
+            pass
+        else:
+            raise SystemExit("not cancelled")
+        """
+    )
+
+
+def test_event_loop_still_hears_signals_that_arrive_during_a_wait():
+    run_python(
+        """
+        import asyncio, os, signal, threading, time
+        queue = ops.FIFOQueueV2([tfc.int32])
+        def signal_then_unblock():
+            time.sleep(0.3); os.kill(os.getpid(), signal.SIGUSR1); time.sleep(0.3)
+            ops.QueueEnqueueV2(queue, [1])
+        async def main():
+            heard = asyncio.Event()
+            asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, heard.set)
+            threading.Thread(target=signal_then_unblock).start()
+            ops.QueueDequeueV2(queue, [tfc.int32])
+            await asyncio.wait_for(heard.wait(), 20)
+        asyncio.run(main())
+        """
+    )
