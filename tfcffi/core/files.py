@@ -13,6 +13,7 @@ from tfcffi.capi.interrupts import in_background
 from tfcffi.capi.ownership import own
 from tfcffi.core import dtypes, host_tensors
 from tfcffi.core.conversion import to_array
+from tfcffi.core.drafts import Draft
 from tfcffi.core.status import checked
 from tfcffi.core.text import c_string
 
@@ -73,10 +74,11 @@ def _as_runtime_errors(path: AnyPath) -> Iterator[None]:
 
 
 def code_of_errno(number: int) -> errors.Code:
-    """The status code that the runtime gives an `errno` value."""
+    """The runtime's code for an `errno`, but never OUT_OF_RANGE, which means a file's end."""
     status = own(lib.TF_NewStatus(), lib.TF_DeleteStatus)
     lib.TF_SetStatusFromIOError(status, number, b"")
-    return errors.Code(lib.TF_GetCode(status))
+    code = errors.Code(lib.TF_GetCode(status))
+    return errors.Code.RESOURCE_EXHAUSTED if code is errors.Code.OUT_OF_RANGE else code
 
 
 def read(path: AnyPath) -> bytes:
@@ -112,7 +114,7 @@ def write(path: AnyPath, data: bytes | bytearray | memoryview | str) -> None:
     if local is None:
         _run(_write_with_runtime, path, contents)
     else:
-        with _as_runtime_errors(path), replacing(local) as draft, open(draft, "wb") as file:
+        with _as_runtime_errors(path), Draft(local) as draft, open(draft.name, "wb") as file:
             file.write(ffi.buffer(contents))
 
 
@@ -126,26 +128,6 @@ def _write_with_runtime(path: bytes, contents: Any) -> None:
             checked(lib.TF_CloseWritableFile, file[0])
         raise
     checked(lib.TF_CloseWritableFile, file[0])
-
-
-@contextlib.contextmanager
-def replacing(path: str) -> Iterator[str]:
-    """A name to write to, which takes the place of the local file `path` if the block succeeds."""
-    if os.path.exists(path) and not os.path.isfile(path):  # Such as a pipe or a device.
-        yield path
-        return
-    target = os.path.realpath(path)
-    draft = os.path.join(os.path.dirname(target), f".tfcffi-{os.urandom(8).hex()}")
-    try:
-        open(draft, "xb").close()
-        with contextlib.suppress(FileNotFoundError):
-            open(target, "r+b").close()  # A read-only file must refuse, as it would in place.
-            shutil.copymode(target, draft)
-        yield draft
-        os.replace(draft, target)
-    finally:
-        with contextlib.suppress(OSError):
-            os.remove(draft)
 
 
 def stat(path: AnyPath) -> Stat:
@@ -231,5 +213,7 @@ def rmtree(path: AnyPath) -> None:
         return
     # The runtime's own walk would empty the directories that links point to.
     with _as_runtime_errors(path):
-        is_tree = os.path.isdir(local) and not os.path.islink(local.rstrip("/"))
-        (shutil.rmtree if is_tree else os.remove)(local)
+        if os.path.isdir(local) and not os.path.islink(local.rstrip("/")):
+            shutil.rmtree(local)
+        else:
+            os.remove(local.rstrip("/"))

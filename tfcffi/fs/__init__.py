@@ -1,4 +1,4 @@
-"""Files on any scheme that the runtime knows."""
+"""Any fsspec filesystem as a scheme of the runtime, and files on every scheme."""
 
 from tfcffi.core.files import (
     Stat,
@@ -14,18 +14,29 @@ from tfcffi.core.files import (
     stat,
     write,
 )
+from tfcffi.fs.blocks import BlockCache
+from tfcffi.fs.expiring import ExpiringCache
+from tfcffi.fs.gcs import GCS
+from tfcffi.fs.paths import parse_gcs_path
+from tfcffi.fs.registry import register, unregister
 
 __all__ = [
+    "GCS",
+    "BlockCache",
+    "ExpiringCache",
     "Stat",
     "exists",
     "isdir",
     "listdir",
     "makedirs",
     "mkdir",
+    "parse_gcs_path",
     "read",
+    "register",
     "remove",
     "rmdir",
     "rmtree",
     "stat",
+    "unregister",
     "write",
 ]

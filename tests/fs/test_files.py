@@ -1,0 +1,103 @@
+"""The runtime's own file API."""
+
+import os
+import threading
+import time
+
+import pytest
+from support import run_python
+
+from tfcffi import errors, fs
+from tfcffi.capi import ffi, lib
+
+
+@pytest.fixture(params=["plain", "file", "bridge"])
+def local(request, tmp_path, posix):
+    return {"plain": str(tmp_path), "file": f"file://{tmp_path}", "bridge": posix}[request.param]
+
+
+@pytest.mark.parametrize("scheme", ["", "file://", "ram://"])
+def test_round_trip_on_the_runtimes_schemes(scheme, tmp_path):
+    root = f"{scheme}{tmp_path.name if scheme == 'ram://' else tmp_path}"
+    fs.makedirs(f"{root}/a/b")
+    fs.write(f"{root}/a/f", "Hello, world!\n")
+    assert fs.read(f"{root}/a/f") == b"Hello, world!\n"
+    assert fs.stat(f"{root}/a/f").size == 14
+    assert fs.listdir(f"{root}/a") == ["b", "f"]
+    assert (fs.isdir(f"{root}/a"), fs.isdir(f"{root}/a/f")) == (True, False)
+    with pytest.raises(errors.NotFoundError, match="missing"):
+        fs.read(f"{root}/missing")
+    fs.rmtree(f"{root}/a")
+    assert not fs.exists(f"{root}/a/f")
+
+
+def test_paths_and_contents_come_in_many_types(tmp_path):
+    for contents in ("é", "é".encode(), bytearray("é".encode()), memoryview("é".encode())):
+        fs.write(tmp_path / "f", contents)
+        assert fs.read(os.fsencode(tmp_path / "f")) == "é".encode()
+    for path, contents in ((tmp_path / "f", 5), (None, "x")):
+        with pytest.raises(TypeError):
+            fs.write(path, contents)
+    with pytest.raises(errors.InvalidArgumentError, match="NUL"):
+        fs.remove(f"{tmp_path}/f\0g")
+    assert fs.read(tmp_path / "f") == "é".encode()
+
+
+def test_an_unknown_scheme_is_named():
+    for function in (fs.read, fs.exists, fs.listdir):
+        with pytest.raises(errors.UnimplementedError, match="nowhere"):
+            function("nowhere://a/b")
+
+
+def test_replacing_keeps_links_and_permissions(local, tmp_path):
+    (tmp_path / "real").write_text("old")
+    (tmp_path / "real").chmod(0o640)
+    (tmp_path / "link").symlink_to("real")
+    fs.write(f"{local}/link", "new")
+    assert (tmp_path / "link").is_symlink()
+    assert (tmp_path / "real").read_text() == "new"
+    assert (tmp_path / "real").stat().st_mode & 0o777 == 0o640
+    assert sorted(os.listdir(tmp_path)) == ["link", "real"]
+
+
+def test_deleting_a_tree_does_not_follow_links(local, tmp_path):
+    for name in ("kept", "tree"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "kept/f").touch()
+    for link in ("tree/link", "link", "slashed"):
+        (tmp_path / link).symlink_to(tmp_path / "kept")
+    (tmp_path / "tree/broken").symlink_to("nothing")
+    for name in ("tree", "link", "slashed/"):
+        fs.rmtree(f"{local}/{name}")
+    assert sorted(each.name for each in tmp_path.rglob("*")) == ["f", "kept"]
+
+
+def test_clocks_agree_with_pythons():
+    times = lib.TF_NowSeconds(), lib.TF_NowMicros() / 1e6, lib.TF_NowNanos() / 1e9
+    assert times == pytest.approx([time.time()] * 3, abs=30)
+
+
+def test_a_runtime_thread_has_run_once_joined():
+    threads, options = [], ffi.new("TF_ThreadOptions *")
+    work = ffi.callback("void(void *)", lambda _: threads.append(threading.get_ident()))
+    lib.TF_DefaultThreadOptions(options)
+    lib.TF_JoinThread(lib.TF_StartThread(options, b"test", work, ffi.NULL))
+    assert len(threads) == 1
+    assert threads != [threading.get_ident()]
+
+
+def test_files_work_without_the_extras_and_the_rest_names_them(tmp_path):
+    run_python(f"""
+        import sys, pytest
+        sys.modules.update(fsspec=None, cachetools=None, gcsfs=None)
+        from tfcffi import fs
+        fs.write("{tmp_path}/f", "x")
+        assert fs.read("{tmp_path}/f") == b"x"
+        for extra, use in [
+            ("fs", lambda: fs.register("mem", object())),
+            ("fs", lambda: fs.BlockCache(1, 1)),
+            ("gcs", lambda: fs.GCS(token="anon", endpoint_url="http://127.0.0.1:0")),
+        ]:
+            with pytest.raises(ImportError, match=rf"tfcffi\\[{{extra}}]"):
+                use()
+    """)

@@ -1,0 +1,47 @@
+"""Patterns. The runtime's own matching would take a failed listing for an empty one."""
+
+import os
+import posixpath
+import re
+
+from tfcffi.capi import lib
+from tfcffi.core.drafts import DRAFT_PREFIX
+from tfcffi.errors import FailedPreconditionError
+from tfcffi.fs.storage import Child, Storage
+
+_SPECIAL = re.compile(r"[*?[\\]")
+_ABSENT = (FileNotFoundError, NotADirectoryError, FailedPreconditionError)
+
+
+def visible_children(storage: Storage, path: str) -> list[Child]:
+    """A directory's children, without the drafts of writes that have not finished."""
+    return [each for each in storage.children(path) if not each.name.startswith(DRAFT_PREFIX)]
+
+
+def matching_paths(storage: Storage, pattern: str) -> list[str]:
+    """The paths that fit a translated pattern, in which no wildcard matches a slash."""
+    paths, parts = ["/"], pattern.split("/")[1:]
+    for depth, part in enumerate(parts, 1):
+        is_last = depth == len(parts)
+        paths = [
+            posixpath.join(path, name)
+            for path in paths
+            for name in _matching_names(storage, path, part, is_last)
+        ]
+    return sorted(set(paths))
+
+
+def _matching_names(storage: Storage, path: str, part: str, is_last: bool) -> list[str]:
+    try:
+        if not _SPECIAL.search(part):
+            if is_last:
+                storage.stat(posixpath.join(path, part))
+            return [part]
+        return [
+            name
+            for name, is_directory in visible_children(storage, path)
+            if (is_last or is_directory)
+            and lib.tfcffi_fs_matches(os.fsencode(part), os.fsencode(name))
+        ]
+    except _ABSENT:
+        return []

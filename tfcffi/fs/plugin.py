@@ -1,0 +1,210 @@
+"""The runtime's modular filesystem interface, answered from Python on whatever thread asks."""
+
+import io
+import itertools
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from tfcffi.capi import ffi, lib
+from tfcffi.capi.callbacks import callback
+from tfcffi.capi.ownership import Pointer
+from tfcffi.core.files import split_scheme
+from tfcffi.errors import (
+    Code,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    ResourceExhaustedError,
+)
+from tfcffi.fs.codes import as_answer, code_of
+from tfcffi.fs.globs import matching_paths, visible_children
+from tfcffi.fs.paths import translate_name
+from tfcffi.fs.readers import Reader, changed
+from tfcffi.fs.storage import Storage
+from tfcffi.fs.writers import Writer
+
+storages: dict[str, Storage] = {}
+open_files: dict[int, Any] = {}
+_file_numbers = itertools.count(1)
+_last_sized = threading.local()
+
+
+def _text(pointer: Pointer) -> str:
+    return os.fsdecode(ffi.string(ffi.cast("char *", pointer)))
+
+
+def _allocated(pointer: Pointer) -> Pointer:
+    if not pointer:
+        raise ResourceExhaustedError("Out of memory")
+    return pointer
+
+
+class _Request:
+    """One call about a URI. Methods are named as in TF_FilesystemOps, and may fill in `data`."""
+
+    def __init__(self, uri: str, data: Pointer = None) -> None:
+        self.uri, self.data, self.path = uri, data, translate_name(uri)
+        self.scheme, self.rest = split_scheme(uri)
+        try:
+            self.storage = storages[self.scheme]
+        except KeyError:
+            raise FailedPreconditionError(f"{self.scheme}:// has been unregistered") from None
+
+    def _give_file(self, file: Reader | Writer) -> None:
+        number = next(_file_numbers)
+        open_files[number] = file
+        ffi.cast("intptr_t *", self.data)[0] = number
+
+    def _give_names(self, names: list[str]) -> int:
+        array = ffi.cast(
+            "char **", _allocated(lib.tfcffi_fs_allocate(len(names) * ffi.sizeof("char *")))
+        )
+        for index, name in enumerate(names):
+            array[index] = _allocated(lib.tfcffi_fs_copy_string(os.fsencode(name)))
+        ffi.cast("char ***", self.data)[0] = array
+        return len(names)
+
+    def new_random_access_file(self) -> None:
+        reader = self.storage.open_reader(self.path)
+        reader.announced = vars(_last_sized).pop("sizes", {}).get(self.uri)
+        self._give_file(reader)
+
+    def new_writable_file(self) -> None:
+        self._give_file(self.storage.open_writer(self.path))
+
+    def new_appendable_file(self) -> None:
+        self._give_file(self.storage.open_writer(self.path, append=True))
+
+    def new_region(self) -> None:
+        def allocate(size: int) -> memoryview:
+            if not size:
+                raise InvalidArgumentError(f"{self.uri} is empty, so it cannot be a memory region")
+            region = ffi.cast("tfcffi_fs_region *", self.data)
+            region.data, region.length = _allocated(lib.tfcffi_fs_allocate_region(size)), size
+            return memoryview(ffi.buffer(region.data, size))
+
+        self.read_whole(allocate)
+
+    def read_whole(self, allocate: Callable[[int], memoryview]) -> memoryview:
+        """Read the file into the memory that `allocate` gives for its size."""
+        self.storage.file_entry(self.path, fresh=True)
+        with self.storage.open_reader(self.path) as reader:
+            reader.announced = size = reader.size()
+            memory = allocate(size)
+            if reader.read_into(0, memory) != size:
+                raise changed(self.uri)
+        return memory
+
+    def create_dir(self) -> None:
+        self.storage.create_directory(self.path)
+
+    def recursively_create_dir(self) -> None:
+        # Kernels take "scheme://name" for its own parent, and ask for it before they write it.
+        if "/" in self.rest:
+            self.storage.create_directories(self.path)
+
+    def delete_file(self) -> None:
+        self.storage.delete_file(self.path)
+
+    def delete_dir(self) -> None:
+        self.storage.delete_directory(self.path)
+
+    def delete_recursively(self) -> None:
+        failures = self.storage.delete_tree(self.path)
+        directories = sum(is_directory for is_directory, _ in failures)
+        ffi.cast("uint64_t *", self.data)[0:2] = [len(failures) - directories, directories]
+        if failures:
+            raise failures[0][1]
+
+    def rename_file(self) -> None:
+        self.storage.rename(self.path, translate_name(_text(self.data)))
+
+    def copy_file(self) -> None:
+        self.storage.copy(self.path, translate_name(_text(self.data)))
+
+    def flush_caches(self) -> None:
+        self.storage.flush_caches()
+
+    def path_exists(self) -> None:
+        self.storage.stat(self.path)
+
+    def stat(self) -> None:
+        found = ffi.cast("TF_FileStatistics *", self.data)
+        found.length, found.mtime_nsec, found.is_directory, _ = self.storage.stat(self.path)
+
+    def is_directory(self) -> None:
+        self.storage.require_directory(self.path)
+
+    def get_file_size(self) -> int:
+        # That many bytes will be read as the whole file, so a cached size will not do.
+        size = self.storage.file_entry(self.path, fresh=True).size
+        _last_sized.sizes = {self.uri: size}
+        return size
+
+    def get_children(self) -> int:
+        suffix, children = self.storage.directory_suffix, visible_children(self.storage, self.path)
+        return self._give_names([name + suffix * is_directory for name, is_directory in children])
+
+    def get_matching_paths(self) -> int:
+        prefix = f"{self.scheme}://" + "/" * self.rest.startswith("/")
+        paths = matching_paths(self.storage, self.path)
+        return self._give_names([prefix + path[1:] for path in paths])
+
+
+def read_file(uri: str) -> bytes:
+    """The contents of a file on a registered scheme, with the errors that an op would give."""
+    contents = io.BytesIO()
+
+    def allocate(size: int) -> memoryview:
+        if size:
+            contents.seek(size - 1)
+            contents.write(b"\0")
+        return contents.getbuffer()
+
+    try:
+        _Request(uri).read_whole(allocate).release()
+    except Exception as error:
+        answer = as_answer(error, uri)
+        if answer is None or answer is error:
+            raise
+        raise answer from error
+    return contents.getvalue()  # Unlike a bytearray's, this memory becomes bytes with no copy.
+
+
+def _on_file(operation: bytes, number: int, data: Pointer, offset: int, size: int) -> Any:
+    file = open_files.get(number)
+    if operation == b"drop":
+        if file is not None:
+            file.drop()
+            del open_files[number]
+        return 0
+    file = open_files[number]
+    if operation == b"read":
+        return file.read_into(offset, memoryview(ffi.buffer(data, size))) if size else 0
+    if operation == b"append":
+        return file.append(memoryview(ffi.buffer(data, size) if size else b""))
+    return file.position if operation == b"tell" else getattr(file, operation.decode())()
+
+
+@callback("tfcffi_fs_serve", status=-1, failure=-1, code=code_of)
+def _serve(
+    name: Pointer, uri: Pointer, file: int, data: Pointer, offset: int, size: int, status: Pointer
+) -> int:
+    operation = ffi.string(name)
+    try:
+        if file:
+            result = _on_file(operation, file, data, offset, size)
+        else:
+            result = getattr(_Request(_text(uri), data), operation.decode())()
+    except Exception as error:
+        answer = as_answer(error, open_files[file].uri if file else _text(uri))
+        if answer is None:
+            raise
+        lib.TF_SetStatus(status, answer.code, answer.message.encode(errors="backslashreplace"))
+        return -1
+    if operation == b"read" and result < size:
+        lib.TF_SetStatus(status, Code.OUT_OF_RANGE, b"Read fewer bytes than requested")
+    else:
+        lib.TF_SetStatus(status, Code.OK, b"")
+    return int(result or 0)

@@ -1,0 +1,98 @@
+"""Which filesystem serves each scheme."""
+
+import os
+import re
+import threading
+from typing import Any
+
+from tfcffi.capi import _native, ffi, lib
+from tfcffi.capi.library import native
+from tfcffi.core import files
+from tfcffi.core.status import checked
+from tfcffi.errors import AlreadyExistsError, DTypeError, InvalidArgumentError, NotFoundError
+from tfcffi.fs import plugin
+from tfcffi.fs.archives import ArchiveStorage
+from tfcffi.fs.blocks import BlockCache
+from tfcffi.fs.expiring import ExpiringCache
+from tfcffi.fs.extras import require
+from tfcffi.fs.local import LocalStorage
+from tfcffi.fs.objects import ObjectStorage
+from tfcffi.fs.storage import Storage, protocols_of
+
+_OBJECT_STORES = {"s3", "gs", "gcs"}
+_lock = threading.RLock()
+# The runtime never gives a scheme back, so these stay ours even while they serve nothing.
+_claimed: dict[str, Any] = {}
+
+
+def _storage_class(filesystem: Any) -> type[Storage]:
+    if not isinstance(filesystem, require("fsspec").AbstractFileSystem):
+        raise DTypeError(
+            f'Expected an fsspec filesystem, like fsspec.filesystem("memory"); got {filesystem!r}'
+        )
+    if getattr(filesystem, "asynchronous", False):
+        raise InvalidArgumentError("The runtime cannot await a filesystem with asynchronous=True")
+    # A subclass may give reading and writing another meaning, so it gets no shortcut.
+    if type(filesystem) is require("fsspec.implementations.local").LocalFileSystem:
+        return LocalStorage
+    if isinstance(filesystem, require("fsspec.archive").AbstractArchiveFileSystem):
+        return ArchiveStorage
+    return ObjectStorage if _OBJECT_STORES.intersection(protocols_of(filesystem)) else Storage
+
+
+def register(
+    scheme: str,
+    filesystem: Any,
+    *,
+    block_cache: BlockCache | None = None,
+    stat_cache: ExpiringCache | None = None,
+) -> None:
+    """Serve "scheme://path" from an fsspec filesystem, for every op, model and checkpoint.
+
+    Args:
+        scheme: Letters, digits and dots, starting with a letter. It must not be taken.
+        filesystem: An fsspec filesystem, or a `GCS`.
+        block_cache: Keeps files' contents in memory.
+        stat_cache: Keeps files' sizes and signatures, so others' changes may be seen late.
+    """
+    if not isinstance(scheme, str) or not re.fullmatch(files.SCHEME, scheme):
+        raise InvalidArgumentError(
+            f'A scheme is a letter and then letters, digits or dots, with no "://"; got {scheme!r}'
+        )
+    for cache, kind in ((block_cache, BlockCache), (stat_cache, ExpiringCache)):
+        if not isinstance(cache, kind | None):
+            raise DTypeError(f"Expected a tfcffi.fs.{kind.__name__}, got {cache!r}")
+    if not isinstance(filesystem, Storage):
+        storage = _storage_class(filesystem)(scheme, filesystem, block_cache, stat_cache)
+    elif block_cache or stat_cache:
+        raise InvalidArgumentError("A GCS takes its caches when it is made")
+    else:
+        storage = filesystem
+    with _lock:
+        if plugin.storages.get(scheme, storage) is not storage:
+            raise AlreadyExistsError(
+                f"{scheme}:// is taken; choose another scheme, or call fs.unregister({scheme!r})"
+            )
+        if scheme not in _claimed:
+            _claim(scheme)
+        plugin.storages[scheme] = storage
+        files.readers[scheme] = plugin.read_file
+
+
+def _claim(scheme: str) -> None:
+    """Have the runtime load the compiled module as a plugin, which announces one scheme."""
+    native.tfcffi_fs_scheme = name = ffi.new("char[]", scheme.encode())
+    try:
+        checked(lib.TF_RegisterFilesystemPlugin, os.fsencode(_native.__file__))
+    except AlreadyExistsError:
+        message = f"{scheme}:// is taken by the runtime or another plugin; choose another scheme"
+        raise AlreadyExistsError(message) from None
+    _claimed[scheme] = name
+
+
+def unregister(scheme: str) -> None:
+    """Stop serving a scheme, so that it can be registered again. Open files stay usable."""
+    with _lock:
+        if scheme not in plugin.storages:
+            raise NotFoundError(f"No filesystem was registered as {scheme!r}")
+        plugin.storages.pop(scheme).flush_caches()
