@@ -16,9 +16,12 @@ from tfcffi.core.dtypes import DType
 from tfcffi.core.status import checked
 from tfcffi.core.text import buffer_bytes, new_buffer
 from tfcffi.dispatch import scope, seeds
+from tfcffi.eager import hooks
 from tfcffi.eager.executor import Executor, wait_on
+from tfcffi.errors import DTypeError, FailedPreconditionError
 
 if TYPE_CHECKING:
+    from tfcffi.cluster.coordination import Coordinator
     from tfcffi.eager.plan import Plan
 
 _Result = TypeVar("_Result")
@@ -39,13 +42,34 @@ def _policy(value: PlacementPolicy | int | str) -> PlacementPolicy:
 
 
 class Kind:
-    """What tensors must share to use one plan. `pending` ones may not have been computed yet."""
+    """What tensors must share to use one plan.
 
-    __slots__ = ("context", "dtype", "pending", "plans")
+    The value of a `pending` one may not be at hand: it is queued, remote or on a custom `device`.
+    """
 
-    def __init__(self, context: "Context", dtype: DType, pending: bool) -> None:
-        self.context, self.dtype, self.pending = context, dtype, pending
+    __slots__ = ("context", "device", "dtype", "pending", "plans")
+
+    def __init__(
+        self,
+        context: "Context",
+        dtype: DType,
+        pending: bool,
+        device: hooks.PythonDevice | None = None,
+    ) -> None:
+        self.context, self.dtype, self.pending, self.device = context, dtype, pending, device
         self.plans = context._plans
+
+
+class _Deleter:
+    """Deletes the C context. With workers to take leave of, that is a wait which needs a guard."""
+
+    guard: Callable[..., Any] | None = None
+
+    def __call__(self, pointer: Any) -> None:
+        if self.guard:
+            self.guard(lib.TFE_DeleteContext, pointer)
+        else:
+            lib.TFE_DeleteContext(pointer)
 
 
 class Context(Closeable):
@@ -81,12 +105,13 @@ class Context(Closeable):
         checked(lib.TFE_ContextOptionsSetConfig, options, self._config, len(self._config))
         lib.TFE_ContextOptionsSetDevicePlacementPolicy(options, _policy(placement_policy))
         # Tensors need the C context for as long as they live, so closing leaves this reference.
-        self._lasting_pointer = own(checked(lib.TFE_NewContext, options), lib.TFE_DeleteContext)
+        self._deleter = _Deleter()
+        self._lasting_pointer = own(checked(lib.TFE_NewContext, options), self._deleter)
         self._pointer = self._lasting_pointer
         inline = lib.TFE_ContextGetExecutorForThread(self._pointer)
         self._inline = own(inline, lib.TFE_DeleteExecutor, self._pointer)
-        # Whether an op's placement depends on nothing but its plan: no custom or remote devices.
-        self._is_plain = True
+        self._link: hooks.Link | None = None
+        self._router: hooks.Router | None = None
         self._soft_placement: bool = self.config.allow_soft_placement if self._config else False
         self._plans: dict[tuple[Any, ...], Plan] = {}
         self._constants: dict[Any, Any] = {}
@@ -112,6 +137,70 @@ class Context(Closeable):
     def devices(self) -> list[Device]:
         """The devices that ops can be placed on."""
         return take_device_list(checked(lib.TFE_ContextListDevices, self._live_pointer()))
+
+    def register_device(self, device: hooks.PythonDevice, name: str | None = None) -> str:
+        """Add a CustomDevice, and return the full name that places ops on it.
+
+        `name` is a full device name; by default it is this task's next free `CUSTOM:n`.
+        """
+        if not hasattr(device, "_attach") or isinstance(device, type):
+            raise DTypeError(f"Expected a CustomDevice instance, got {device!r}")
+        return device._attach(self, name)
+
+    def connect(
+        self,
+        cluster: Any,
+        *,
+        job: str | None = None,
+        task: int | None = None,
+        address: str | None = None,
+        timeout: float = 20.0,
+    ) -> None:
+        """Make a cluster's devices usable. Call it again when tasks come, go or are replaced.
+
+        Args:
+            cluster: A LocalCluster, or addresses by job: `{"worker": ["host:port", ...]}`.
+            job: The job of this process; at first "localhost".
+            task: Its index in that job; at first 0.
+            address: Where workers reach this process, if `cluster` does not say; at first a free
+                loopback port. Any other host opens an unauthenticated server to the network.
+            timeout: The seconds for which a task may be silent, now or later, before an error.
+        """
+        self._linked().connect(cluster, job, task, address, timeout)
+
+    def join(
+        self,
+        cluster: Any = None,
+        *,
+        job: str | None = None,
+        task: int | None = None,
+        timeout: float = 60.0,
+    ) -> "Coordinator":
+        """Become one task of a cluster in which every task runs a program of its own.
+
+        This waits for the others, and returns the store and barriers that they share. Collective
+        ops then span the tasks. What is left out comes from the TF_CONFIG variable.
+        """
+        return self._linked().join(cluster, job, task, timeout)  # type: ignore[no-any-return]
+
+    def is_alive(self, task: str) -> bool:
+        """Whether a connected task, such as "/job:worker/task:1", answers within the timeout."""
+        self._live_pointer()
+        if self._link is None:
+            raise FailedPreconditionError("This context is not connected to a cluster")
+        return self._link.is_alive(task)
+
+    def _linked(self) -> hooks.Link:
+        self._live_pointer()
+        if self._link is None:
+            self._link = hooks.new_link(self)
+            self._plans.clear()
+        return self._link
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether every device is in this process."""
+        return self._link is None
 
     @property
     def placement_policy(self) -> PlacementPolicy:
@@ -162,7 +251,7 @@ class Context(Closeable):
         for executor in list(self._executors):
             if not executor.closed:
                 self._reporting(executor.wait)
-        checked(lib.TFE_ContextAsyncWait, pointer)
+        self._reporting(checked, lib.TFE_ContextAsyncWait, pointer)
 
     def clear_error(self) -> None:
         """Accept ops again after an asynchronous one has failed."""
@@ -185,6 +274,8 @@ class Context(Closeable):
         scope.leave()
         if exception[0] is KeyboardInterrupt and self.executor:
             self.executor._interrupt()
+        if exception[0] is KeyboardInterrupt and self._link:
+            Closeable.close(self._link.executor)
         self._close(raising=exception[0] is None)
 
     def close(self) -> None:
@@ -195,12 +286,16 @@ class Context(Closeable):
         try:
             if self.executor and not self.closed:
                 self.executor._finish(raising)
+            if self._link and not self.closed:
+                self._link.executor._finish(raising)
         finally:
             super().close()
             for cache in (self._plans, self._constants, self._kinds, self._pending_kinds):
                 cache.clear()
             if self.executor:
                 Closeable.close(self.executor)
+            if self._link:
+                Closeable.close(self._link.executor)
 
     def __repr__(self) -> str:
         return f"<{'closed ' * self.closed}{'asynchronous ' * self.asynchronous}Context>"
@@ -229,7 +324,7 @@ class Context(Closeable):
     def _reporting(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
         """Call `function`, and note a failure so that the end of a block does not repeat it."""
         try:
-            return function(*arguments)
+            return self._link.guard(function, *arguments) if self._link else function(*arguments)
         except Exception as error:
             self._reported = str(getattr(error, "message", error)).partition("\n")[0]
             raise

@@ -1,6 +1,7 @@
 """Executor: runs ops in order, on the calling thread or on one of its own."""
 
 import contextlib
+import functools
 import itertools
 import weakref
 from collections.abc import Callable, Iterable
@@ -79,6 +80,18 @@ class Executor(Closeable):
         context._executors.add(self)
         return self.pointer
 
+    def _call_in(
+        self, context: "Context", function: Callable[..., _Result], *arguments: Any
+    ) -> _Result:
+        """Call a C function that uses its thread's executor, with this one in that place."""
+        pointer = context.pointer
+        previous = own(lib.TFE_ContextGetExecutorForThread(pointer), lib.TFE_DeleteExecutor)
+        try:
+            lib.TFE_ContextSetExecutorForThread(pointer, self._serve(context))
+            return function(*arguments)
+        finally:
+            lib.TFE_ContextSetExecutorForThread(pointer, previous)
+
     def _admit(self, can_block: bool, cancellation: CancellationManager | None) -> Pointer:
         """Count an op that is about to be queued, and return its cancellation manager, if any."""
         if self._was_interrupted:
@@ -103,7 +116,11 @@ class Executor(Closeable):
 
     def _drained(self) -> Status:
         status, finishing = Status(), list(self._queue.cancellations)
-        wait_on([self], _wait, self.pointer, status)
+        wait: Callable[[], None] = functools.partial(wait_on, [self], _wait, self.pointer, status)
+        for context in list(self._contexts):
+            if context._link:
+                wait = functools.partial(context._link.guard, wait)
+        wait()
         if not self._queue.backlog:
             for cancellation in finishing:
                 self._queue.cancellations.pop(cancellation, None)

@@ -17,7 +17,6 @@ from tfcffi.eager.context import Context, Kind
 from tfcffi.eager.tensor import Tensor, wrap
 from tfcffi.errors import CancelledError, UnimplementedError
 
-# Ops that can wait for something other than their own arithmetic. So can every function.
 _BLOCKING = re.compile(
     "Queue(En|De)queue|MutexLock|Recv|Collective|Nccl|Iterator|DatasetTo|TakeGradient|ReaderRead"
 )
@@ -28,6 +27,18 @@ _EXPORTABLE_RESOURCES = re.compile("^VarHandleOp$|HashTable")
 _HANDLES = ffi.typeof("intptr_t[]")
 _execute, _new, _unpack, _NULL = lib.tfcffi_execute, ffi.new, ffi.unpack, ffi.NULL
 _idle_cancellations: list[CancellationManager] = []
+
+
+def _calls_function(op: Op) -> bool:
+    schema = op.schema
+    return bool(schema.function) or any("func" in attr.type for attr in schema.attr_defs.values())
+
+
+def can_block(op: Op) -> bool:
+    """Whether an op can wait for something other than its own arithmetic."""
+    return _calls_function(op) or bool(
+        _BLOCKING.search(op.name) or _BLOCKING_PAST_CANCELLATION.search(op.name)
+    )
 
 
 class Plan:
@@ -50,16 +61,21 @@ class Plan:
         self._ignores_cancellation = bool(_BLOCKING_PAST_CANCELLATION.search(op.name))
         self._runner = None if self._ignores_cancellation else self.executor
         self.is_queued = bool(self._runner and self._runner.asynchronous)
-        self.output_kinds = [
-            context._kind(each, self.is_queued) for each in self.typed.output_dtypes
-        ]
         self._has_pending_inputs = any(kind.pending for kind in kinds)
-        self._can_block = bool(
-            schema.function
-            or settings.cancellation
-            or _BLOCKING.search(op.name)
-            or any("func" in attr.type for attr in schema.attr_defs.values())
+        self._can_block = bool(settings.cancellation) or can_block(op)
+        link = context._link
+        # The op may run on another task, and then returns before its outputs are computed.
+        may_leave = link is not None and (
+            link.is_remote(settings.device)
+            or _calls_function(op)
+            or any(kind.pending and kind.dtype is dtypes.resource for kind in kinds)
         )
+        self._involves_tasks = may_leave or (link is not None and self._has_pending_inputs)
+        if link and self._involves_tasks:
+            self._runner = self._runner or link.executor
+        self.output_kinds = [
+            context._kind(each, self.is_queued or may_leave) for each in self.typed.output_dtypes
+        ]
         self._has_opaque_outputs = any(
             each.category == "opaque" for each in self.typed.output_dtypes
         )
@@ -68,6 +84,7 @@ class Plan:
             or self._has_pending_inputs
             or self._can_block
             or self._ignores_cancellation
+            or self._involves_tasks
         )
         is_simple = self._is_direct and self.typed.is_single and not self._has_opaque_outputs
         self.kind = self.output_kinds[0] if is_simple else None
@@ -97,7 +114,7 @@ class Plan:
             "attrs": lib.TFE_OpGetAttrs(template),
             "num_inputs": input_count,
             "num_outputs": len(self.output_kinds),
-            "reuse": self.context._is_plain,
+            "reuse": not self._involves_tasks,
             # A reused op stays on the device of its last run, but must follow its resources.
             "place_each_time": dtypes.resource in self.typed.input_dtypes
             and len(self.context.devices()) > 1,
@@ -115,6 +132,10 @@ class Plan:
         elif self.executor and self.is_queued:
             pointer = self.executor._admit(self._can_block, cancellation) or _NULL
             outputs = self.context._reporting(self._execute, inputs, handles, pointer)
+        elif self._involves_tasks:
+            outputs = self.context._await(
+                self._execute_interruptibly, inputs, handles, cancellation
+            )
         else:
             outputs = self._execute_interruptibly(inputs, handles, cancellation)
         if self._has_opaque_outputs:
@@ -134,7 +155,7 @@ class Plan:
     def _execute_interruptibly(
         self, inputs: Sequence[Tensor], handles: list[int], given: CancellationManager | None
     ) -> list[Tensor]:
-        if self._has_pending_inputs:
+        if self._has_pending_inputs and not self._involves_tasks:
             for each in inputs:
                 if each._kind.pending:
                     each._query(lib.TFE_TensorHandleGetStatus)

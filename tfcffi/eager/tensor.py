@@ -10,6 +10,7 @@ from tfcffi.core.dtypes import DType
 from tfcffi.core.shapes import MAX_RANK
 from tfcffi.core.status import checked, shim_exception
 from tfcffi.core.text import from_c_string
+from tfcffi.dispatch.scope import Scope, current_scope
 from tfcffi.dispatch.values import Value
 from tfcffi.eager.context import Context, Kind, current_context
 from tfcffi.eager.readable import Readable
@@ -28,12 +29,14 @@ class Tensor(Readable, Value):
     """An immutable value on a device. `tfcffi.tensor` and ops make them."""
 
     # Only resource and variant tensors may have `_keeps`, the objects that they depend on, and
-    # `_origin`, the op and inputs from which an export can make the resource again.
-    __slots__ = ("__weakref__", "_handle", "_keeps", "_kind", "_origin", "_shape")
+    # `_origin`, the op and inputs from which an export can make the resource again. Only
+    # those on a custom device have `_payload`.
+    __slots__ = ("__weakref__", "_handle", "_keeps", "_kind", "_origin", "_payload", "_shape")
     _handle: int
     _keeps: frozenset[object]
     _kind: Kind
     _origin: tuple[Any, tuple["Tensor", ...]]
+    _payload: Any
     _shape: tuple[int, ...] | None
 
     def __new__(cls, *arguments: object, **named: object) -> "Tensor":
@@ -66,7 +69,12 @@ class Tensor(Readable, Value):
         shape = self._shape
         if shape is None:
             kind = self._kind
-            shape = kind.context._await(self._read_shape) if kind.pending else self._read_shape()
+            if not kind.pending:
+                shape = self._read_shape()
+            elif kind.device:
+                shape = kind.device._shape(self)
+            else:
+                shape = kind.context._await(self._read_shape)
             self._shape = shape
         return shape
 
@@ -96,13 +104,31 @@ class Tensor(Readable, Value):
 
     def _query(self, function: Any, *arguments: Any) -> Any:
         """Call a C function of the handle and a status, which waits if the tensor is pending."""
-        if self._kind.pending:
+        if self._kind.pending and not self._kind.device:
             return self.context._await(lambda: checked(function, self.pointer, *arguments))
         return checked(function, self.pointer, *arguments)
 
     def _resolve(self) -> Pointer:
         """The value as an owned TF_Tensor, which shares the memory of a host tensor."""
+        if self._kind.device:
+            return self._copy_to("CPU:0", current_scope())._resolve()
         return own(self._query(lib.TFE_TensorHandleResolve), lib.TF_DeleteTensor)
+
+    def _copy_to(self, device: str, scope: Scope) -> "Tensor":
+        """This value on the device with this canonical name."""
+        context = self.context
+        pointer, link, router = context._live_pointer(), context._link, context._router
+        if router and (copy := router.copy(self, device, scope)) is not None:
+            return copy
+        arguments = lib.TFE_TensorHandleCopyToDevice, pointer, device.encode()
+        if link and link.is_remote(device):
+            handle = context._await(link.executor._call_in, context, self._query, *arguments)
+            copy = adopt(handle, context, pending=True)
+        else:
+            copy = adopt(self._query(*arguments), context)
+        if hasattr(self, "_keeps"):
+            copy._keeps = self._keeps
+        return copy
 
     def numpy(self) -> Array:
         """The value as an independent, writable array. Strings are an object array of bytes."""
@@ -120,6 +146,12 @@ class Tensor(Readable, Value):
 
     def _view(self) -> Array:
         return host_tensors.view(self._resolve())
+
+    def __repr__(self) -> str:
+        if not (device := self._kind.device):
+            return super().__repr__()
+        summary = device.summarize(self._payload)
+        return f"Tensor({summary}, shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (self.numpy(), self.dtype)
@@ -141,6 +173,8 @@ def wrap(handle: int, kind: Kind, shape: tuple[int, ...] | None = None) -> Tenso
 def adopt(handle: Pointer, context: Context, pending: bool = False) -> Tensor:
     """A tensor that owns a TFE_TensorHandle from the C API."""
     dtype = dtypes.from_number(lib.TFE_TensorHandleDataType(handle))
+    if context._router and (custom := context._router.adopt(handle, dtype)) is not None:
+        return custom
     return wrap(address(handle), context._kind(dtype, pending))
 
 

@@ -1,0 +1,192 @@
+"""A context's tie to a cluster: its own server, the membership, and what faults do to its waits."""
+
+import contextlib
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from tfcffi.capi import lib, process
+from tfcffi.cluster import listening, sockets, spec, worker
+from tfcffi.cluster.spec import Address, Members, Task
+from tfcffi.cluster.watchdog import Watchdog, describe
+from tfcffi.core import device_names
+from tfcffi.core.status import checked
+from tfcffi.core.text import c_string
+from tfcffi.eager.context import Context
+from tfcffi.eager.executor import Executor
+from tfcffi.errors import (
+    Code,
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    UnavailableError,
+)
+
+if TYPE_CHECKING:
+    from tfcffi.cluster.coordination import Coordinator
+
+# A worker frees what it holds for a client that has been gone for this long.
+_KEEP_ALIVE_SECONDS = 600
+_RETRY_SECONDS = 0.05
+_SIGNS_OF_A_FAULT = frozenset({Code.UNAVAILABLE, Code.ABORTED, Code.CANCELLED, Code.UNKNOWN})
+
+
+def await_tasks(members: Members, timeout: float) -> None:
+    """Wait until each task answers, since they may still be starting."""
+    due = time.monotonic() + timeout
+    for task, address in members.items():
+        if not address.port:
+            raise InvalidArgumentError(f"{task} needs the port that it listens on, not 0")
+        sockets.resolve(address)
+        while fault := sockets.silence(address, max(due - time.monotonic(), _RETRY_SECONDS)):
+            if time.monotonic() >= due:
+                raise UnavailableError(describe(task, address, fault, timeout))
+            time.sleep(_RETRY_SECONDS)
+
+
+class Link:
+    """Implements `tfcffi.eager.hooks.Link`."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = weakref.ref(context)
+        self.executor = Executor()
+        self.executor._serve(context)
+        self._watchdog = Watchdog()
+        context._deleter.guard = self._watchdog.wait
+        self._task = Task("localhost", 0)
+        self._address: Address | None = None  # Of this context's server, once it has one.
+        self._others: Members = {}
+        self._timeout = 0.0
+        self._has_joined = False
+        self._changing = threading.Lock()
+        self._guarded = threading.local()
+
+    @property
+    def context(self) -> Context:
+        """The context, which owns this link."""
+        return self._context()  # type: ignore[return-value]
+
+    def connect(
+        self, cluster: Any, job: str | None, task: int | None, address: str | None, timeout: float
+    ) -> None:
+        """See `Context.connect`."""
+        others, timeout = spec.as_members(cluster), spec.as_timeout(timeout)
+        own = spec.as_task(
+            self._task.job if job is None else job, self._task.number if task is None else task
+        )
+        wanted = others.pop(own, None)
+        if address is not None:
+            wanted = spec.as_address(address)
+        with self._changing:
+            if self._has_joined:
+                raise FailedPreconditionError("This context has joined a cluster of peers")
+            await_tasks(others, timeout)
+            due = time.monotonic() + timeout
+            # For a second after a failure the runtime does not try that address again.
+            while True:
+                try:
+                    return self._set_members(others, own, wanted, timeout)
+                except UnavailableError:
+                    if time.monotonic() >= due:
+                        raise
+                    time.sleep(_RETRY_SECONDS)
+
+    def _set_members(
+        self, others: Members, own: Task, wanted: Address | None, timeout: float
+    ) -> None:
+        context, current = self.context, self._address
+        pointer = context._live_pointer()
+
+        def send(function: Any, address: Address) -> None:
+            definition = spec.server_def(others | {own: address}, own, context.config)
+            arguments = pointer, _KEEP_ALIVE_SECONDS, definition, len(definition)
+            self.guard(checked, function, *arguments)
+
+        with self._changing_members(others, timeout):
+            if current and own == self._task and wanted in (None, current, (current.host, 0)):
+                send(lib.TFE_ContextUpdateServerDef, current)
+            else:
+                with self._serving(own, wanted or Address(spec.LOOPBACK, 0)) as address:
+                    send(lib.TFE_ContextSetServerDef, address)
+
+    @contextlib.contextmanager
+    def _changing_members(self, others: Members, timeout: float) -> Iterator[None]:
+        context = self.context
+        worker.fail_fast()
+        for executor in list(context._executors):
+            if not executor.closed:
+                # What a lost task failed is moot now. Any other failure is still owed to the user.
+                status = executor._drained()
+                if status.code not in _SIGNS_OF_A_FAULT and not context._has_reported(
+                    status.message
+                ):
+                    context._reporting(status.check)
+        context.clear_error()
+        self._watchdog.watch(others, timeout)
+        self._others, self._timeout = others, timeout
+        try:
+            yield
+        finally:
+            context._plans.clear()
+            context._constants.clear()
+
+    @contextlib.contextmanager
+    def _serving(self, own: Task, address: Address) -> Iterator[Address]:
+        with listening.opening(address) as address:
+            try:
+                yield address
+            finally:
+                # A server that has started stays, even if the call then failed.
+                if listening.is_listening(address.port):
+                    self._task, self._address = own, address
+
+    def join(
+        self, cluster: Any, job: str | None, task: int | None, timeout: float
+    ) -> "Coordinator":
+        """See `Context.join`."""
+        raise NotImplementedError
+
+    def is_alive(self, task: str) -> bool:
+        """See `Context.is_alive`."""
+        named = spec.task_named(task)
+        if named == self._task:
+            return True
+        if sockets.silence(spec.require_member(named, self._others), self._timeout):
+            return False
+        arguments = self.context._live_pointer(), c_string(str(named))
+        return bool(self.guard(checked, lib.TFE_ContextCheckAlive, *arguments))
+
+    def is_remote(self, device: str) -> bool:
+        """Whether a device name, perhaps a partial one, asks for another task."""
+        parts, (job, number) = device_names.parts(device), self._task
+        return parts.get("job", job) != job or parts.get("task", str(number)) != str(number)
+
+    def guard(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call a function that may wait for other tasks, so that their faults or Ctrl-C end it."""
+        state = self._guarded.__dict__
+        if state:
+            return function(*arguments)
+        process.refuse_after_fork()
+        try:
+            state["inside"] = True
+            return self._watchdog.wait(function, *arguments)
+        except BaseException as error:
+            self._resume()
+            if not isinstance(error, Error) or error.code not in _SIGNS_OF_A_FAULT:
+                raise
+            if not (faults := self._watchdog.faults()):
+                raise
+            message = "\n".join([" ".join(faults), error.message])
+            raise UnavailableError(message, error.op, error.payloads) from None
+        finally:
+            state.clear()
+
+    def _resume(self) -> None:
+        """A remote failure stops even synchronous executors. Once it is raised they may go on."""
+        context = self.context
+        for executor in list(context._executors):
+            if not (executor.closed or executor.asynchronous):
+                executor.clear_error()
+        lib.TFE_ExecutorClearError(context._inline)

@@ -1,0 +1,83 @@
+"""A worker: a process that runs the ops which clients send it."""
+
+import argparse
+import importlib
+import os
+import signal
+from typing import Any, NoReturn
+
+from tfcffi import protos
+from tfcffi.cluster import listening, spec
+from tfcffi.errors import InvalidArgumentError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the options that `serve` reads."""
+    parser.add_argument(
+        "--address",
+        metavar="HOST:PORT",
+        help="where to listen; by default this task's address in the cluster, or else a free "
+        "loopback port. With a host that is not loopback, anyone who can reach this machine "
+        "can run code as you",
+    )
+    parser.add_argument(
+        "--cluster",
+        metavar="JSON",
+        help='addresses by job, as {"worker": ["localhost:2222"]}; by default from TF_CONFIG',
+    )
+    parser.add_argument("--job", help='by default from TF_CONFIG, or else "worker"')
+    parser.add_argument("--task", type=int, help="by default from TF_CONFIG, or else 0")
+    parser.add_argument("--cpu-devices", type=int, metavar="N", help="logical CPU devices")
+    parser.add_argument(
+        "--import",
+        dest="imports",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="import a module first, such as one that defines ops; may be repeated",
+    )
+
+
+def fail_fast() -> None:
+    """Make the runtime's calls to an absent task fail. By default they wait for it for ever."""
+    os.environ.setdefault("GRPC_FAIL_FAST", "true")
+
+
+def start(arguments: argparse.Namespace) -> tuple[spec.Task, spec.Address]:
+    """Start a server on the runtime's threads. It cannot be stopped, and ends with the process."""
+    cluster: Any = arguments.cluster and spec.parse_json(arguments.cluster, "--cluster")
+    members, task = spec.own_place(cluster, arguments.job, arguments.task)
+    if arguments.address is not None:
+        members[task] = spec.as_address(arguments.address)
+    address = spec.require_member(task, members) if members else spec.Address(spec.LOOPBACK, 0)
+    fail_fast()
+
+    # Loading the runtime takes a while, which `--help` and a mistyped option need not wait for.
+    from tfcffi.capi import lib, process
+    from tfcffi.core.configs import config_bytes
+    from tfcffi.core.status import checked
+
+    config = protos.parse(config_bytes(cpu_devices=arguments.cpu_devices), "ConfigProto")
+    if len(members) > 1:
+        config.experimental.collective_group_leader = str(spec.leader(members))
+    for module in arguments.imports:
+        try:
+            importlib.import_module(module)
+        except ImportError as error:
+            raise InvalidArgumentError(f"Cannot import {module!r}: {error}") from error
+    process.start_runtime()
+    with listening.opening(address) as members[task]:
+        definition = spec.server_def(members, task, config)
+        server = checked(lib.TF_NewServer, definition, len(definition))
+    checked(lib.TF_ServerStart, server)
+    return task, members[task]
+
+
+def serve(arguments: argparse.Namespace) -> NoReturn:
+    """Start a worker, print its address, and serve until a signal ends the process."""
+    task, address = start(arguments)
+    print(f"Serving {task} at {address}", flush=True)
+    # An orderly exit would tear the runtime down under the ops that are still running.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    while True:
+        signal.pause()

@@ -1,0 +1,72 @@
+"""What a Context needs from the layers above it: custom devices and clusters.
+
+This imports nothing heavy, so that the package can set `new_link` before the runtime is loaded.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from tfcffi.capi.ownership import Pointer
+    from tfcffi.core.dtypes import DType
+    from tfcffi.dispatch.op import Op
+    from tfcffi.dispatch.scope import Scope
+    from tfcffi.eager.context import Context, Kind
+    from tfcffi.eager.executor import Executor
+    from tfcffi.eager.tensor import Tensor
+
+
+class Link(Protocol):
+    """A context's tie to the other tasks of a cluster."""
+
+    executor: Executor
+    """Sends the remote ops of a synchronous context, so that a failure spares the local ones."""
+
+    def connect(
+        self, cluster: Any, job: str | None, task: int | None, address: str | None, timeout: float
+    ) -> None:
+        """See `Context.connect`."""
+
+    def join(self, cluster: Any, job: str | None, task: int | None, timeout: float) -> Any:
+        """See `Context.join`."""
+
+    def is_alive(self, task: str) -> bool:
+        """See `Context.is_alive`."""
+
+    def is_remote(self, device: str) -> bool:
+        """Whether a device name, perhaps a partial one, asks for another task."""
+
+    def guard(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call a function that may wait for other tasks, so that their faults or Ctrl-C end it."""
+
+
+new_link: Callable[[Context], Link]
+"""Makes a context's link. The package sets it, as that lives some layers up."""
+
+
+class Router(Protocol):
+    """The custom devices of a context."""
+
+    def plan(self, op: Op, kinds: Sequence[Kind], scope: Scope) -> Any:
+        """What stands in for a Plan if the op involves a custom device, or else None."""
+
+    def copy(self, tensor: Tensor, device: str, scope: Scope) -> Tensor | None:
+        """The copy, if it is to or from a custom device."""
+
+    def adopt(self, handle: Pointer, dtype: DType) -> Tensor | None:
+        """A tensor that owns this handle, if it is on a custom device."""
+
+
+class PythonDevice(Protocol):
+    """A device whose tensors hold Python objects."""
+
+    def _attach(self, context: Context, name: str | None) -> str:
+        """Register with a context, and return the full name."""
+
+    def _shape(self, tensor: Tensor) -> Any:
+        """The shape of one of its tensors."""
+
+    def summarize(self, payload: Any) -> str:
+        """Text for the value of one of its tensors."""
