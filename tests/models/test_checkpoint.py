@@ -1,0 +1,278 @@
+import collections
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import ml_dtypes
+import numpy as np
+import pytest
+from support import assert_same, growth_mib, run_python
+
+import tfcffi as tfc
+from tfcffi import Checkpoint, errors
+from tfcffi.capi import ffi, lib
+
+DATA = "c.data-00000-of-00001"
+VALUES = {
+    "float": np.arange(6, dtype=np.float32).reshape(2, 3),
+    "scalar": np.array(2**40),
+    "empty": np.zeros((0, 2), np.float64),
+    "bool": np.array([True, False]),
+    "complex": np.array([1 + 2j]),
+    "bfloat16": np.array([1.5], ml_dtypes.bfloat16),
+    "text/é": np.array([b"a\0b", b"", b"x" * 100], object),
+}
+
+
+@pytest.fixture
+def prefix(tmp_path):
+    return Checkpoint.save(tmp_path / "c", {"a": [1.0, 2.0], "b": 3})
+
+
+def test_values_come_back_here_and_in_tensorflow(tmp_path, tf):
+    for _ in ("new", "replaced"):
+        prefix = Checkpoint.save(tmp_path / "made" / "c", VALUES)
+        ours, theirs = Checkpoint(prefix), tf.train.load_checkpoint(prefix)
+        assert list(ours) == sorted(VALUES) == sorted(theirs.get_variable_to_shape_map())
+        for key, value in VALUES.items():
+            assert_same(ours[key], value)
+            assert_same(theirs.get_tensor(key), value)
+            assert (ours.specs[key].shape, ours.specs[key].dtype) == (value.shape, value.dtype)
+        assert sorted(os.listdir(tmp_path / "made")) == [DATA, "c.index"]
+
+
+@pytest.mark.parametrize("name", ["c", "", "c.index", DATA])
+def test_opens_by_prefix_folder_or_file(prefix, tmp_path, name):
+    checkpoint = Checkpoint(f"{tmp_path}/{name}")
+    assert (checkpoint.prefix, checkpoint["b"]) == (prefix, 3)
+
+
+@pytest.mark.parametrize("name", ["run [1]/c", "c[0]", "a*b?/c\\d", "é ü/c"])
+def test_names_are_not_globs(tmp_path, name):
+    for value in (1, 2):
+        assert Checkpoint(Checkpoint.save(tmp_path / name, {"a": value}))["a"] == value
+
+
+def test_a_folder_stands_for_its_highest_number(tmp_path):
+    for step in (9, 10, 2):
+        Checkpoint.save(tmp_path / f"step-{step}", {"step": step})
+    assert Checkpoint(tmp_path)["step"] == 10
+    Checkpoint.save(tmp_path / "best", {"step": 0})
+    with pytest.raises(ValueError, match=r"several checkpoints.*'best', 'step-10'"):
+        Checkpoint(tmp_path)
+
+
+def test_a_folder_follows_tensorflows_note_and_saving_updates_it(exported, tmp_path, tf):
+    folder = shutil.copytree(exported / "object_checkpoint", tmp_path / "moved")
+    assert Checkpoint(folder / "checkpoint").prefix == f"{folder}/ckpt-2"
+    Checkpoint.save(folder / "resumed", {"a": 1})
+    assert Checkpoint(folder).prefix == tf.train.latest_checkpoint(folder) == f"{folder}/resumed"
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_reads_both_formats_and_joins_partitions(exported, version):
+    assert Checkpoint(exported / f"format_{version}")["w"].tolist() == [1, 2, 3, 4]
+
+
+def test_a_saved_models_folder_stands_for_its_variables(exported):
+    assert Checkpoint(exported / "affine")["b/.ATTRIBUTES/VARIABLE_VALUE"].tolist() == [0.5, 1]
+
+
+def test_restores_tensorflows_object_checkpoints_by_attribute_path(exported):
+    layer = {"kernel": tfc.Variable([[0.0, 0.0]]), "bias": tfc.Variable([0])}
+    Checkpoint(exported / "object_checkpoint").restore({"layer": layer})
+    assert (layer["kernel"].tolist(), layer["bias"].tolist()) == ([[1, 2]], [4])
+
+
+def test_nested_variables_are_restored(tmp_path, either_context):
+    Pair = collections.namedtuple("Pair", "w b")
+
+    def state(n):
+        pair = Pair(tfc.Variable([n, n + 1.0]), tfc.Variable(str(n)))
+        return {"layers": [pair, {7: tfc.Variable(n)}], "none": []}
+
+    prefix = Checkpoint.save(tmp_path / "c", state(5))
+    assert list(Checkpoint(prefix)) == ["layers/0/b", "layers/0/w", "layers/1/7"]
+    fresh = state(0)
+    Checkpoint(prefix).restore(fresh)
+    pair, extra = fresh["layers"]
+    assert (pair.w.tolist(), pair.b.item(), extra[7].item()) == ([5, 6], b"5", 5)
+
+
+@pytest.mark.parametrize(
+    ("others", "message"),
+    [
+        ({}, "no variable was given for 'b'"),
+        ({"b": 0, "c": 0}, "lacks 'c'"),
+        ({"b": 0.0}, "'b' is int32, but its variable is float32"),
+        ({"b": [0]}, r"'b' has shape \(\), but its variable has \(1,\)"),
+    ],
+)
+def test_a_mismatch_restores_nothing(prefix, others, message):
+    a = tfc.Variable([0.0, 0.0])
+    with pytest.raises(ValueError, match=message):
+        Checkpoint(prefix).restore({"a": a} | {k: tfc.Variable(v) for k, v in others.items()})
+    assert a.tolist() == [0, 0]
+
+
+def test_partial_restore_leaves_other_keys_out(prefix):
+    b = tfc.Variable(0)
+    Checkpoint(prefix).restore({"b": b}, partial=True)
+    assert b.item() == 3
+
+
+def test_damaged_data_is_named_and_restores_nothing(prefix, tmp_path):
+    (tmp_path / DATA).write_bytes((tmp_path / DATA).read_bytes()[:-1] + b"\x01")
+    a = tfc.Variable([0.0, 0.0])
+    with pytest.raises(errors.DataLossError, match=f"'b' from {prefix}.data"):
+        Checkpoint(prefix).restore({"a": a, "b": tfc.Variable(0)})
+    assert a.tolist() == [0, 0]
+
+
+def test_every_truncation_and_flipped_byte_is_an_error_or_harmless(prefix):
+    run_python(f"""
+        from pathlib import Path
+        for path in Path({prefix!r}).parent.iterdir():
+            whole = path.read_bytes()
+            for at in range(len(whole)):
+                flipped = whole[:at] + bytes([whole[at] ^ 0x55]) + whole[at + 1:]
+                for damaged in (whole[:at], flipped):
+                    path.write_bytes(damaged)
+                    try:
+                        values = {{k: v.tolist() for k, v in tfc.Checkpoint({prefix!r}).items()}}
+                    except tfc.errors.Error as error:
+                        assert str(path).partition("-0000")[0] in str(error), error
+                    else:
+                        assert values == {{"a": [1, 2], "b": 3}}, (path, at, values)
+            path.write_bytes(whole)
+    """)
+
+
+def test_missing_files_are_named(prefix, tmp_path):
+    (tmp_path / DATA).rename(tmp_path / "d.data-00000-of-00001")
+    with pytest.raises(FileNotFoundError, match=DATA):
+        Checkpoint(prefix)["a"]
+    for name in ("d", "d.data-00000-of-00001"):
+        with pytest.raises(FileNotFoundError, match=r"d\.index,? does not exist"):
+            Checkpoint(tmp_path / name)
+
+
+def test_an_unknown_key_is_a_key_error(prefix):
+    checkpoint = Checkpoint(prefix)
+    assert checkpoint.get("nope") is None and 3 not in checkpoint and "a\0" not in checkpoint
+    with pytest.raises(KeyError, match="Did you mean a"):
+        checkpoint["A"]
+
+
+def test_use_after_close_raises(prefix):
+    with Checkpoint(prefix) as checkpoint:
+        value = checkpoint["a"]
+    with pytest.raises(errors.ClosedError):
+        checkpoint["a"]
+    assert value.tolist() == [1, 2]
+
+
+def cyclic():
+    loop = {}
+    loop["again"] = loop
+    return loop
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({}, "at least one value"),
+        ({"a/b": 1, "a": {"b": 2}}, "'a/b' is repeated"),
+        ({"": 1}, "empty"),
+        ({"a\0": 1}, "NUL"),
+        ({"a": None}, "Cannot save 'a'"),
+        ({1.5: 1}, "A key is a str or an int"),
+        (np.ones(2), "Expected a dict or list"),
+        (cyclic(), "nested more than"),
+    ],
+)
+def test_a_refused_save_keeps_the_old_checkpoint(prefix, values, message):
+    with pytest.raises(ValueError, match=message):
+        Checkpoint.save(prefix, values)
+    assert Checkpoint(prefix)["b"] == 3
+
+
+def test_a_save_killed_at_any_step_leaves_the_old_or_the_new(tmp_path, tf):
+    """The process is copied on disk before each change, which is what a kill would leave."""
+    result = run_python(f"""
+        import os, shutil, sys
+        tfc.Checkpoint.save("{tmp_path}/live/c", {{"a": [1] * 3, "b": 1}})
+        copies, busy = 0, False
+        def photograph(event, arguments):
+            global copies, busy
+            if event in ("os.rename", "os.link", "os.remove") and not busy:
+                busy, copies = True, copies + 1
+                shutil.copytree("{tmp_path}/live", f"{tmp_path}/{{copies}}")
+                busy = False
+        sys.addaudithook(photograph)
+        tfc.Checkpoint.save("{tmp_path}/live/c", {{"a": [2] * 5, "b": 2}})
+        print(copies)
+    """)
+    seen = []
+    for copy in range(1, int(result.stdout) + 1):
+        prefix = f"{tmp_path}/{copy}/c"
+        values = {key: value.tolist() for key, value in Checkpoint(prefix).items()}
+        assert values in ({"a": [1] * 3, "b": 1}, {"a": [2] * 5, "b": 2})
+        assert tf.train.load_checkpoint(prefix).get_tensor("a").tolist() == values["a"]
+        seen.append(values["b"])
+        Checkpoint.save(prefix, {"a": 3})
+        assert sorted(each.name for each in (tmp_path / str(copy)).glob("c.*")) == [DATA, "c.index"]
+    assert seen == sorted(seen) and set(seen) == {1, 2}
+
+
+def test_a_full_disk_keeps_the_old_checkpoint(prefix, tmp_path):
+    run_python(f"""
+        import resource, pytest
+        tfc.tensor(1)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
+        with pytest.raises(tfc.errors.Error, match="Cannot save {prefix}"):
+            tfc.Checkpoint.save({prefix!r}, {{"a": np.ones(10**6)}})
+    """)
+    assert Checkpoint(prefix)["b"] == 3
+    assert sorted(os.listdir(tmp_path)) == [DATA, "c.index"]
+
+
+def test_an_open_checkpoint_outlives_a_later_save(prefix):
+    old = Checkpoint(prefix)
+    Checkpoint.save(prefix, {"a": [5.0], "b": 6})
+    assert (old["b"], Checkpoint(prefix)["b"]) == (3, 6)
+
+
+def test_threads_can_save_to_one_prefix_and_share_a_reader(prefix):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: Checkpoint.save(prefix, {"a": [n] * n, "b": n}), range(1, 20)))
+        checkpoint = Checkpoint(prefix)
+        n = int(checkpoint["b"])
+        read = pool.map(lambda key: checkpoint[key].tolist(), "ab" * 200)
+        assert list(read) == [[n] * n, n] * 200
+
+
+def test_saves_through_the_runtimes_filesystems():
+    for value in (1, 2):
+        Checkpoint.save("ram://checkpoint-test/c", {"a": value})
+        assert dict(Checkpoint("ram://checkpoint-test")) == {"a": value}
+
+
+def test_reading_does_not_leak(tmp_path):
+    prefix = Checkpoint.save(tmp_path / "c", {"a": np.ones(2**17)})
+    assert growth_mib(lambda: Checkpoint(prefix)["a"], 100) < 20
+
+
+def test_the_c_reader_sorts_names_and_reports_failures(prefix):
+    status = tfc.Status()
+    assert not lib.TF_NewCheckpointReader(b"/no/such/prefix", status.pointer)
+    assert status.code is tfc.Code.NOT_FOUND
+    with Checkpoint(prefix) as checkpoint:
+        reader = checkpoint.pointer
+        names = [ffi.string(lib.TF_CheckpointReaderGetVariable(reader, each)) for each in (0, 1)]
+        assert names == [b"a", b"b"]
+        assert not lib.TF_CheckpointReaderGetTensor(reader, b"c", status.pointer)
+        assert status.code is tfc.Code.NOT_FOUND
+        dims = ffi.new("int64_t[2]")
+        lib.TF_CheckpointReaderGetVariableShape(reader, b"a", dims, 2, status.pointer)
+        assert status.code is tfc.Code.INVALID_ARGUMENT

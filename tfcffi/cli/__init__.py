@@ -1,0 +1,1 @@
+"""The `tfcffi` command."""

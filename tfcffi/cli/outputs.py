@@ -1,0 +1,91 @@
+"""Writes results to the terminal, as JSON, or to an .npz file."""
+
+import base64
+import io
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfcffi.core import dtypes, files
+from tfcffi.core.conversion import Array
+from tfcffi.errors import InvalidArgumentError
+
+
+def printable(text: object) -> str:
+    """Text from a file, with the characters that a terminal would obey spelled out."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(text))
+
+
+def shape_text(shape: Sequence[int | None] | None) -> str:
+    """A shape such as [?, 3]."""
+    if shape is None:
+        return "unknown rank"
+    return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def print_table(rows: Iterable[Sequence[object]], indent: int = 2) -> None:
+    """Print rows in aligned columns."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print(" " * indent + "  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def flattened(results: Mapping[str, Any]) -> dict[str, Array]:
+    """Results with each part of a sparse or ragged one under a key of its own."""
+    flat = {}
+    for key, value in results.items():
+        if isinstance(value, tuple):
+            names = getattr(value, "_fields", range(len(value)))
+            flat.update({f"{key}/{name}": part for name, part in zip(names, value, strict=True)})
+        else:
+            flat[key] = value
+    return flat
+
+
+def print_arrays(arrays: Mapping[str, Array]) -> None:
+    """Print each array under its key, dtype and shape. Large ones are abbreviated."""
+    for key, array in arrays.items():
+        print(f"{printable(key)}: {dtypes.from_numpy(array.dtype)} {shape_text(array.shape)}")
+        print(np.array2string(array, separator=", "))
+
+
+def _standard(array: Array) -> Array:
+    """bfloat16 and the like as float32, which holds them exactly and which any reader knows."""
+    return array.astype(np.float32) if array.dtype.isbuiltin == 2 else array
+
+
+def _json_value(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return _standard(value).tolist()
+    if isinstance(value, complex):
+        return {"real": value.real, "imag": value.imag}
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return {"b64": base64.b64encode(value).decode()}
+
+
+def print_json(value: Any, indent: int | None = None) -> None:
+    """Print JSON, in which bytes that are not UTF-8 are {"b64": ...}."""
+    print(json.dumps(value, default=_json_value, indent=indent))
+
+
+def save_arrays(path: str, arrays: Mapping[str, Array]) -> None:
+    """Write an .npz file that needs no pickle. np.savez would take some keys for its options."""
+    import zipfile
+
+    contents = io.BytesIO()
+    with zipfile.ZipFile(contents, "w") as archive:
+        for key, array in arrays.items():
+            if array.dtype == object:
+                if any(each.endswith(b"\0") for each in array.flat):
+                    raise InvalidArgumentError(
+                        f"A string in {key!r} ends in a NUL, which .npz would drop; use --json"
+                    )
+                array = array.astype(bytes)
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                np.save(member, _standard(array), allow_pickle=False)
+    files.write(path, contents.getbuffer())

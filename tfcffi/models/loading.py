@@ -1,0 +1,137 @@
+"""From a meta graph to a session whose variables and tables are ready.
+
+TF_LoadSessionFromSavedModel does much the same, but it builds every function in the file, used
+or not, and leaves no moment at which to rewrite the graph.
+"""
+
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tfcffi.capi import lib
+from tfcffi.capi.interrupts import in_background
+from tfcffi.core import dtypes, files
+from tfcffi.core.status import checked
+from tfcffi.core.text import c_string
+from tfcffi.dispatch import scope
+from tfcffi.eager.scope import outermost
+from tfcffi.errors import Error, NotFoundError
+from tfcffi.graph.graph import Graph
+from tfcffi.graph.session import Session
+from tfcffi.models import graph_defs, meta_graphs
+from tfcffi.models.checkpoint_files import literal_prefix
+from tfcffi.models.paths import blaming, listing
+
+_SAVED_STATE = re.compile("VarHandleOp|Variable(V2)?$|Mutable.*Table")
+
+
+def load(model_file: str, meta_graph: Any, optimize: bool, config: bytes) -> Session:
+    """Open a session on `meta_graph`, whose GraphDef this changes."""
+    folder = model_file.rpartition("/")[0]
+    graph_def, init = meta_graph.graph_def, meta_graphs.init_op(meta_graph)
+    with scope.using(outermost()), blaming(f"Cannot load {model_file}"):
+        ops = graph_defs.drop_unused_functions(graph_def)
+        _require_registered(ops)
+        _localise(meta_graph, folder)
+        restorer = _Restorer(meta_graph.saver_def, f"{folder}/variables/variables", ops)
+
+        def restored(part: Any) -> Session:
+            session = Session(Graph.from_graph_def(part), config=config)
+            restorer.restore(session)
+            return session
+
+        if optimize and restorer.roots:
+            roots = [*meta_graphs.signature_tensors(meta_graph), *filter(None, [init])]
+            session = _frozen(graph_def, roots, restorer.roots, restored)
+        else:
+            session = restored(graph_def)
+        if init:
+            session.run([], targets=[init])
+    return session
+
+
+def _require_registered(ops: set[str]) -> None:
+    """The runtime would report an unknown op inside a function only on the first call."""
+    if unknown := sorted(op for op in ops if not _is_registered(op)):
+        raise NotFoundError(
+            f"It uses ops that this runtime lacks: {listing(unknown)}. "
+            "Load custom ops with `tfcffi.load_op_library` first"
+        )
+
+
+def _is_registered(op: str) -> bool:
+    try:
+        checked(lib.TF_OpIsStateful, c_string(op))
+    except NotFoundError:
+        return False
+    return True
+
+
+def _localise(meta_graph: Any, folder: str) -> None:
+    """Point the graph at this copy's assets, and away from the cluster that trained it."""
+    assets = meta_graphs.asset_files(meta_graph)
+    paths = {graph_defs.node_name(name): f"{folder}/assets/{assets[name]}" for name in assets}
+    graph_def = meta_graph.graph_def
+    for node in graph_def.node:
+        if node.name in paths:
+            path = np.array(os.fsencode(paths[node.name]), object)
+            graph_defs.make_constant(node, path, dtypes.string)
+    for nodes in (graph_def.node, *(each.node_def for each in graph_def.library.function)):
+        for node in nodes:
+            if node.device and ("job:" in node.device or "task:" in node.device):
+                node.device = ""
+
+
+class _Restorer:
+    """Runs a model's restore op. `roots` names what that needs, if there is anything to restore."""
+
+    def __init__(self, saver_def: Any, prefix: str, ops: set[str]) -> None:
+        self._prefix = prefix
+        self.roots = []
+        if saver_def.restore_op_name and files.exists(f"{prefix}.index"):
+            self.roots = [saver_def.restore_op_name, saver_def.filename_tensor_name]
+        elif saver_def.restore_op_name and any(map(_SAVED_STATE.match, ops)):
+            raise NotFoundError(f"Its variables are missing: {prefix}.index does not exist")
+
+    def restore(self, session: Session) -> None:
+        if not self.roots:
+            return
+        call = session.prepare([], self.roots[1:], targets=self.roots[:1])
+        prefix = os.fsencode(literal_prefix(self._prefix, self))
+        try:
+            if files.local_path(self._prefix):
+                call(prefix)
+            else:
+                in_background(call, prefix)
+        except Error:
+            from tfcffi.models.checkpoint import Checkpoint
+
+            Checkpoint(self._prefix)  # This names the index, if that is what is damaged.
+            with blaming(f"Restoring {self._prefix}.data-* failed"):
+                raise
+
+
+def _frozen(
+    graph_def: Any, roots: list[str], restoring: list[str], restored: Callable[[Any], Session]
+) -> Session:
+    """A first session, which only restores, gives the values that become the second's constants."""
+    from tfcffi.models.freezing import Freezer
+
+    freezer = Freezer(graph_def, roots)
+    candidates = freezer.candidates
+    if not candidates:
+        return restored(graph_def)
+    freezer.add_helpers()
+    helpers = [f"{each.name}/{job}" for each in candidates for job in ("ready", "read")]
+    with restored(graph_defs.subgraph(graph_def, restoring + helpers)) as first:
+        ready = first.run([f"{each.name}/ready" for each in candidates])
+        candidates = [each for each, is_ready in zip(candidates, ready, strict=True) if is_ready]
+        values = first.run([f"{each.name}/read" for each in candidates])
+    freezer.freeze(zip(candidates, values, strict=True))
+    releases = [f"{each.name}/release" for each in candidates]
+    session = restored(graph_defs.subgraph(graph_def, roots + restoring + releases))
+    session.run([], targets=releases)
+    return session

@@ -1,0 +1,167 @@
+"""Finds a SavedModel's folder, and reads the meta graphs in it."""
+
+import posixpath
+from collections.abc import Iterable
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from tfcffi import protos
+from tfcffi.core import files
+from tfcffi.errors import DataLossError, DTypeError, InvalidArgumentError, NotFoundError
+from tfcffi.models.paths import listing, refuse_foreign_format
+
+MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+INIT_SIGNATURE = "__saved_model_init_op"
+ASSETS_COLLECTION = "saved_model_assets"
+_NOT_CALLABLE = (INIT_SIGNATURE, "__saved_model_train_op")
+_INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
+
+
+def model_file_in(folder: str) -> str | None:
+    """The folder's saved_model.pb or saved_model.pbtxt, or else that of its newest version."""
+    names = files.listdir(folder)
+    numbers = [name for name in names if name.isascii() and name.isdigit()]
+    # A version that is still being copied has no model file yet.
+    for candidate in [folder, *(f"{folder}/{n}" for n in sorted(numbers, key=int, reverse=True))]:
+        for name in MODEL_FILES:
+            if files.exists(f"{candidate}/{name}"):
+                return f"{candidate}/{name}"
+    return None
+
+
+def find_model_file(path: str) -> str:
+    """The model file that a user's path stands for, or an error that says what is there instead."""
+    if files.isdir(path):
+        if found := model_file_in(path):
+            return found
+        names = files.listdir(path)
+        for name in names:
+            refuse_foreign_format(f"{path}/{name}")
+        hint = ""
+        if any(name.endswith(".index") for name in names):
+            hint = " It holds a checkpoint, which `Checkpoint` reads."
+        raise NotFoundError(
+            f"{path} has no saved_model.pb, and no numbered folder with one.{hint} "
+            f"Its contents: {listing(names)}"
+        )
+    if not files.exists(path):
+        raise NotFoundError(f"There is no SavedModel at {path}: the path does not exist")
+    if posixpath.basename(path) in MODEL_FILES:
+        return path
+    refuse_foreign_format(path)
+    raise InvalidArgumentError(
+        f"{path} is a file, and a SavedModel is a folder that holds saved_model.pb. "
+        "`Graph.load` reads a frozen graph, and `Checkpoint` a checkpoint."
+    )
+
+
+def read_meta_graphs(model_file: str) -> list[Any]:
+    """The MetaGraphDefs in a model file, of which there is at least one."""
+    contents, saved = files.read(model_file), protos.SavedModel()
+    if contents.startswith(b"version https://git-lfs"):
+        raise DataLossError(f"{model_file} is a Git LFS pointer; fetch it with `git lfs pull`")
+    try:
+        if model_file.endswith(".pbtxt"):
+            _parse_text(contents, saved)
+        else:
+            saved.ParseFromString(contents)
+    except (DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise DataLossError(f"{model_file} is damaged or not a SavedModel: {error}") from None
+    if not any(each.graph_def.node for each in saved.meta_graphs):
+        raise DataLossError(
+            f"{model_file} is damaged or not a SavedModel: it holds no graph. "
+            "If it is a frozen graph, `Graph.load` reads it."
+        )
+    return list(saved.meta_graphs)
+
+
+def _parse_text(contents: bytes, saved: Any) -> None:
+    from google.protobuf import text_format
+
+    for name in ("AssetFileDef", "SavedObjectGraph"):
+        getattr(protos, name)  # An Any field may spell out these messages.
+    try:
+        text_format.Parse(
+            contents.decode("utf-8-sig"), saved, descriptor_pool=saved.DESCRIPTOR.file.pool
+        )
+    except text_format.ParseError as error:
+        raise DecodeError(str(error)[:300]) from None
+
+
+def tags_of(meta_graph: Any) -> tuple[str, ...]:
+    """A meta graph's tags, sorted."""
+    return tuple(sorted(set(meta_graph.meta_info_def.tags)))
+
+
+def as_tags(tags: str | Iterable[str] | None) -> tuple[str, ...] | None:
+    """Tags as a user gave them, sorted. One string may hold several, between commas."""
+    if tags is None:
+        return None
+    given = [each.strip() for each in tags.split(",") if each] if isinstance(tags, str) else [*tags]
+    if not all(isinstance(each, str) for each in given):
+        raise DTypeError(f"Tags are strings, got {tags!r}")
+    return tuple(sorted(set(given)))
+
+
+def choose(meta_graphs: list[Any], tags: tuple[str, ...] | None, model_file: str) -> Any:
+    """The meta graph with exactly these tags, or with None, the only one."""
+    matching = [each for each in meta_graphs if tags is None or tags_of(each) == tags]
+    if len(matching) == 1 or (matching and tags is not None):
+        return matching[0]
+    known = " or ".join(repr(list(tags_of(each))) for each in meta_graphs)
+    if tags is None:
+        raise InvalidArgumentError(f"{model_file} holds several graphs; choose the tags {known}")
+    raise NotFoundError(f"{model_file} has no graph tagged {list(tags)}; choose the tags {known}")
+
+
+def signature_defs(meta_graph: Any) -> dict[str, Any]:
+    """The signatures that can be called, in order of their keys."""
+    keys = sorted(key for key in meta_graph.signature_def if key not in _NOT_CALLABLE)
+    return {key: meta_graph.signature_def[key] for key in keys}
+
+
+def init_op(meta_graph: Any) -> str | None:
+    """The name of the op that fills tables and the like once the variables are restored."""
+    if INIT_SIGNATURE in meta_graph.signature_def:
+        return meta_graph.signature_def[INIT_SIGNATURE].outputs[INIT_SIGNATURE].name or None
+    for key in _INIT_COLLECTIONS:
+        if key in meta_graph.collection_def:
+            return next(iter(meta_graph.collection_def[key].node_list.value), None)
+    return None
+
+
+def asset_files(meta_graph: Any) -> dict[str, str]:
+    """Each asset's name within the assets folder, by the tensor that takes its path."""
+    assets = list(meta_graph.asset_file_def)
+    if not assets and ASSETS_COLLECTION in meta_graph.collection_def:
+        packed = meta_graph.collection_def[ASSETS_COLLECTION].any_list.value
+        assets = [protos.parse(each.value, "AssetFileDef") for each in packed]
+    return {each.tensor_info.name: each.filename for each in assets}
+
+
+def tensor_names(info: Any) -> list[str]:
+    """The tensors behind a TensorInfo: one, or the parts of a sparse or ragged value."""
+    if info.HasField("coo_sparse"):
+        parts = info.coo_sparse
+        return [parts.indices_tensor_name, parts.values_tensor_name, parts.dense_shape_tensor_name]
+    if info.HasField("composite_tensor"):
+        return [name for part in info.composite_tensor.components for name in tensor_names(part)]
+    return [info.name]
+
+
+def signature_tensors(meta_graph: Any) -> list[str]:
+    """Every tensor that a signature feeds or fetches."""
+    return [
+        name
+        for each in signature_defs(meta_graph).values()
+        for info in (*each.inputs.values(), *each.outputs.values())
+        for name in tensor_names(info)
+        if name
+    ]
+
+
+def self_filling_tensors(meta_graph: Any) -> set[str]:
+    """The placeholders that have a value of their own when they are not fed."""
+    nodes = meta_graph.graph_def.node
+    return {f"{node.name}:0" for node in nodes if node.op == "PlaceholderWithDefault"}

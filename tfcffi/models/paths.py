@@ -1,0 +1,65 @@
+"""What finding a model and finding a checkpoint have in common."""
+
+import contextlib
+import os
+import reprlib
+from collections.abc import Iterable, Iterator
+
+from tfcffi.core import files
+from tfcffi.core.files import AnyPath
+from tfcffi.core.text import c_string
+from tfcffi.errors import Error, InvalidArgumentError
+
+_KERAS = (
+    "a Keras model, not a SavedModel. Export it with "
+    '`keras.saving.load_model(path).export("folder")`, and load that folder'
+)
+_FOREIGN = {
+    ".weights.h5": "Keras weights without their model. Build the model, call its "
+    '`load_weights(path)` and `export("folder")`, and load that folder',
+    ".keras": _KERAS,
+    ".h5": _KERAS,
+    ".hdf5": _KERAS,
+    ".tflite": "a TensorFlow Lite model, which needs the LiteRT interpreter. Export the model "
+    'that it came from with `model.export("folder")` or `tf.saved_model.save`',
+    ".onnx": "an ONNX model, which needs an ONNX runtime or converting to a SavedModel",
+    **dict.fromkeys([".zip", ".tar", ".tar.gz", ".tgz"], "an archive. Unpack it first"),
+}
+
+
+def as_text(path: AnyPath) -> str:
+    """A user's path as text. A local one is made absolute, so that `chdir` cannot move it."""
+    text = os.fsdecode(c_string(path))
+    if not text:
+        raise InvalidArgumentError("The path is empty")
+    local = files.local_path(text)
+    if local is None:
+        return text.removesuffix("/") if not text.endswith("://") else text
+    return os.path.join(os.getcwd() if local[0] != "/" else "", local).rstrip("/") or "/"
+
+
+def refuse_foreign_format(path: str) -> None:
+    """Raise if the name is that of a model format which the runtime cannot read."""
+    for suffix, description in _FOREIGN.items():
+        if path.lower().endswith(suffix):
+            raise InvalidArgumentError(f"{path} is {description}.")
+
+
+@contextlib.contextmanager
+def blaming(subject: str) -> Iterator[None]:
+    """Start the message of any runtime error with `subject`, which names a file."""
+    try:
+        yield
+    except Error as error:
+        error.message = f"{subject}: {error.message}"
+        error.args = (error.message,)
+        raise
+
+
+def listing(names: Iterable[object], most: int = 20) -> str:
+    """Names for a message, cut short if there are many."""
+    quoting = reprlib.Repr()
+    quoting.maxstring = 200
+    quoted = [quoting.repr(name) for name in names]
+    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest if quoted else "none"

@@ -1,0 +1,108 @@
+"""A signature's inputs and outputs: their specs, and values that span several tensors."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfcffi.core import dtypes, shapes
+from tfcffi.core.conversion import Array, to_array
+from tfcffi.errors import DTypeError, InvalidArgumentError
+from tfcffi.graph.spec import Spec
+from tfcffi.models.meta_graphs import tensor_names
+
+
+class Sparse(NamedTuple):
+    """A sparse value: `values[i]` is at `indices[i]` in an array of shape `dense_shape`."""
+
+    indices: Array
+    values: Array
+    dense_shape: Array
+
+
+@dataclasses.dataclass(frozen=True, init=False, repr=False)
+class CompositeSpec(Spec):
+    """The spec of a value in several tensors. `layout` is "sparse", "ragged" or "composite"."""
+
+    layout: str
+
+    def __init__(self, shape: Any, dtype: Any, name: str, layout: str) -> None:
+        super().__init__(shape, dtype, name)
+        vars(self)["layout"] = layout
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}, {self.layout})"
+
+
+def spec_of(key: str, info: Any) -> Spec:
+    """The spec in a TensorInfo."""
+    shape = shapes.from_proto(info.tensor_shape) if info.HasField("tensor_shape") else None
+    if info.HasField("coo_sparse"):
+        return CompositeSpec(shape, dtypes.from_number(info.dtype), key, "sparse")
+    if not info.HasField("composite_tensor"):
+        return Spec(shape, dtypes.from_number(info.dtype), key)
+    type_spec, parts = info.composite_tensor.type_spec, info.composite_tensor.components
+    layout = {type_spec.SPARSE_TENSOR_SPEC: "sparse", type_spec.RAGGED_TENSOR_SPEC: "ragged"}.get(
+        type_spec.type_spec_class
+    )
+    state = type_spec.type_state.tuple_value.values
+    if layout is None or len(state) < 2:
+        dtype = dtypes.from_number(parts[0].dtype if parts else info.dtype)
+        return CompositeSpec(None, dtype, key, "composite")
+    dtype = dtypes.from_number(state[1].tensor_dtype_value)
+    return CompositeSpec(shapes.from_proto(state[0].tensor_shape_value), dtype, key, layout)
+
+
+class Port:
+    """One input or output: its `spec`, and the names of its `tensors`."""
+
+    def __init__(self, key: str, info: Any) -> None:
+        self.spec = spec_of(key, info)
+        self.tensors = [name if ":" in name else f"{name}:0" for name in tensor_names(info)]
+        self.layout: str = getattr(self.spec, "layout", "dense")
+
+    def split(self, value: Any) -> Sequence[Any]:
+        """A user's value as one value for each tensor."""
+        if self.layout == "dense":
+            return [value]
+        if self.layout == "sparse":
+            return self._split_sparse(value)
+        if hasattr(value, "nested_row_splits"):
+            value = value.flat_values, *value.nested_row_splits
+        if not isinstance(value, tuple) or len(value) != len(self.tensors):
+            parts = " (the flat values, then the row splits)" * (self.layout == "ragged")
+            raise DTypeError(f"expected a tuple of {len(self.tensors)} parts{parts}")
+        return value
+
+    def _split_sparse(self, value: Any) -> Sparse:
+        if hasattr(value, "tocoo"):
+            matrix = value.tocoo(copy=True)
+            matrix.sum_duplicates()  # This also sorts, as the kernels need.
+            value = np.stack([matrix.row, matrix.col], axis=1), matrix.data, matrix.shape
+        elif hasattr(value, "dense_shape"):
+            value = value.indices, value.values, value.dense_shape
+        elif isinstance(value, dict) and value.keys() == set(Sparse._fields):
+            value = Sparse(**value)
+        if not isinstance(value, tuple) or len(value) != len(Sparse._fields):
+            raise DTypeError("expected a tuple (indices, values, dense_shape) or a SciPy matrix")
+        indices, shape = to_array(value[0], dtypes.int64)[0], to_array(value[2], dtypes.int64)[0]
+        values = to_array(value[1], self.spec.dtype)[0]
+        if shape.ndim != 1 or not shapes.compatible(tuple(shape.tolist()), self.spec.shape):
+            raise InvalidArgumentError(f"got the dense shape {shape.tolist()}")
+        if not indices.size:
+            indices = indices.reshape(0, shape.size)
+        if values.ndim != 1 or indices.shape != (values.size, shape.size):
+            raise InvalidArgumentError(
+                f"indices of shape {indices.shape} do not place values of shape {values.shape}"
+            )
+        # Several sparse kernels trust their indices.
+        if (shape < 0).any() or ((indices < 0) | (indices >= shape)).any():
+            raise InvalidArgumentError(f"an index is outside the dense shape {shape.tolist()}")
+        return Sparse(indices, values, shape)
+
+    def join(self, arrays: Sequence[Array]) -> Any:
+        """The reverse of `split`."""
+        if self.layout == "dense":
+            return arrays[0]
+        return Sparse(*arrays) if self.layout == "sparse" else tuple(arrays)

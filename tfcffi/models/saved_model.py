@@ -1,0 +1,237 @@
+"""SavedModel: an exported model, called by signature."""
+
+import functools
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from tfcffi.capi import process
+from tfcffi.core import files
+from tfcffi.core.configs import config_bytes
+from tfcffi.core.files import AnyPath
+from tfcffi.core.text import suggestion
+from tfcffi.errors import ClosedError, InvalidArgumentError
+from tfcffi.graph.calls import milliseconds
+from tfcffi.graph.session import Session
+from tfcffi.models import loading, meta_graphs
+from tfcffi.models.paths import as_text, blaming, listing
+from tfcffi.models.signature import NOTHING, Signature
+
+DEFAULT_SIGNATURE = "serving_default"
+
+
+class Signatures(Mapping[str, Signature]):
+    """A model's signatures by key. An unknown key's error lists the known ones."""
+
+    def __init__(self, by_key: dict[str, Signature]) -> None:
+        self._by_key = by_key
+
+    def __getitem__(self, key: str) -> Signature:
+        try:
+            return self._by_key[key]
+        except KeyError:
+            hint = suggestion(str(key), self._by_key)
+            message = f"There is no signature {key!r}.{hint} The signatures: {listing(self)}"
+            raise KeyError(message) from None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._by_key)
+
+    def __len__(self) -> int:
+        return len(self._by_key)
+
+    def __repr__(self) -> str:
+        return repr(self._by_key)
+
+
+class _Source:
+    """Reads a model once and loads it once. Signatures hold this, so they outlive their model."""
+
+    def __init__(
+        self, path: str, tags: tuple[str, ...] | None, optimize: bool, config: bytes
+    ) -> None:
+        self.path, self.tags, self.optimize, self.config = path, tags, optimize, config
+        self.closed = False
+        self.lock = threading.RLock()
+        self._session: Session | None = None
+        self._meta_graph: Any = None
+        _sources.add(self)
+
+    @functools.cached_property
+    def file(self) -> str:
+        return meta_graphs.find_model_file(self.path)
+
+    def meta_graph(self) -> Any:
+        if self._meta_graph is None:
+            found = meta_graphs.read_meta_graphs(self.file)
+            self._meta_graph = meta_graphs.choose(found, self.tags, self.file)
+            self.tags = meta_graphs.tags_of(self._meta_graph)
+        return self._meta_graph
+
+    def session(self) -> Session:
+        process.refuse_after_fork()
+        with self.lock:
+            if self._session is None and not self.closed:
+                meta_graph, self._meta_graph = self.meta_graph(), None  # Loading uses it up.
+                self._session = loading.load(self.file, meta_graph, self.optimize, self.config)
+            if self.closed or self._session is None:
+                self.close()
+                raise ClosedError("This SavedModel is closed")
+            return self._session
+
+    def close(self) -> None:
+        self.closed, self._meta_graph = True, None
+        session, self._session = self._session, None
+        if session is not None:
+            session.close()
+            session.graph.close()
+
+
+_sources: weakref.WeakSet[_Source] = weakref.WeakSet()
+
+
+def _renew_locks() -> None:
+    for source in _sources:
+        source.lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_locks)
+
+
+class SavedModel:
+    """A TF1, TF2 or Keras export. `model(x=batch)` gives a dict of arrays, from any thread.
+
+    A model is a program: load only those that you would trust to run.
+
+    Args:
+        path: Its folder, or a folder of numbered versions, of which the newest is loaded.
+        tags: Which of its graphs to load, if it has several.
+        optimize: Turn the variables that no signature writes into constants, so that the runtime
+            can fold and fuse them. Loading takes longer.
+        lazy: Load on the first call in each process, for servers that fork their workers.
+        timeout: The seconds after which a call raises DeadlineExceededError.
+        intra_op_threads: The threads that one kernel may use; fixed once for a process.
+        config: A ConfigProto for its session.
+    """
+
+    def __init__(
+        self,
+        path: AnyPath,
+        *,
+        tags: str | Iterable[str] | None = None,
+        optimize: bool = False,
+        lazy: bool = False,
+        timeout: float | None = None,
+        intra_op_threads: int | None = None,
+        config: Any = None,
+    ) -> None:
+        if timeout is not None:
+            milliseconds(timeout)
+        config = config_bytes(config, intra_op_threads=intra_op_threads, soft_placement=True)
+        self._source = _Source(as_text(path), meta_graphs.as_tags(tags), optimize, config)
+        self._timeout, self._lazy = timeout, lazy
+        self._signatures: Signatures | None = None
+        self._default: Signature | None = None
+        # A remote store's connections would not survive a fork, so a lazy model leaves it alone.
+        if not lazy or files.local_path(self._source.path):
+            self._describe()
+        if not lazy:
+            self._source.session()
+
+    def _describe(self) -> Signatures:
+        source = self._source
+        with source.lock:
+            if self._signatures is None:
+                meta_graph = source.meta_graph()
+                filling = meta_graphs.self_filling_tensors(meta_graph)
+                with blaming(f"Cannot read the signatures in {source.file}"):
+                    by_key = {
+                        key: Signature(key, each, filling, source.session, self._timeout)
+                        for key, each in meta_graphs.signature_defs(meta_graph).items()
+                    }
+                self._signatures = Signatures(by_key)
+            return self._signatures
+
+    @property
+    def signatures(self) -> Mapping[str, Signature]:
+        """What can be called, by key."""
+        return self._signatures or self._describe()
+
+    @property
+    def default_signature(self) -> Signature:
+        """What calling the model calls: "serving_default", or else the only signature."""
+        signatures = self.signatures
+        if DEFAULT_SIGNATURE not in signatures and len(signatures) != 1:
+            raise InvalidArgumentError(
+                f"{self.path} has no {DEFAULT_SIGNATURE!r}. "
+                f"Choose one of its signatures: {listing(signatures)}"
+            )
+        self._default = signatures.get(DEFAULT_SIGNATURE) or next(iter(signatures.values()))
+        return self._default
+
+    @property
+    def path(self) -> str:
+        """The folder that it was loaded from; among versions, the one that was chosen."""
+        return self._source.file.rpartition("/")[0]
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        """The tags of the graph that was loaded, sorted."""
+        self._describe()
+        return self._source.tags or ()
+
+    @property
+    def session(self) -> Session:
+        """Its session, for tensors that no signature names. `optimize` removes most of those."""
+        self._describe()
+        return self._source.session()
+
+    def __call__(self, unnamed: Any = NOTHING, /, **inputs: Any) -> dict[str, Any]:
+        """Call `default_signature`."""
+        signature = self._default or self.default_signature
+        return signature._run(inputs if unnamed is NOTHING else signature._named(unnamed, inputs))
+
+    @staticmethod
+    def export(path: AnyPath, signatures: Any) -> str:
+        """Write traced functions, with their variables and tables, as a model. Returns its folder.
+
+        The folder holds the old model or the new one at every instant, never a part of either.
+
+        Args:
+            path: The folder. A model that is there already is replaced.
+            signatures: A dict from keys to functions, or one function for "serving_default".
+                Each is a `tfcffi.function` with a `signature`, or a concrete `Function`.
+        """
+        from tfcffi.models.export import export
+
+        named = signatures if isinstance(signatures, Mapping) else {DEFAULT_SIGNATURE: signatures}
+        return export(as_text(path), named)
+
+    @property
+    def closed(self) -> bool:
+        """Whether `close()` has been called."""
+        return self._source.closed
+
+    def close(self) -> None:
+        """Cancel the calls in progress, refuse new ones, and free the variables."""
+        self._source.close()
+
+    def __enter__(self) -> "SavedModel":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not self._lazy:
+            raise TypeError("Only a SavedModel made with lazy=True can be pickled or copied")
+        source = self._source
+        options = {"tags": source.tags, "optimize": source.optimize, "config": source.config}
+        return functools.partial(SavedModel, lazy=True, timeout=self._timeout, **options), (
+            self.path,
+        )
+
+    def __repr__(self) -> str:
+        return f"<{'closed ' * self.closed}SavedModel {self._source.path!r}>"

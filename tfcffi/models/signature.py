@@ -1,0 +1,209 @@
+"""Signature: one of a model's entry points."""
+
+import itertools
+import types
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from tfcffi.core import shapes, tensor_protos
+from tfcffi.core.caching import remember
+from tfcffi.core.conversion import MAX_NESTING, to_array
+from tfcffi.core.text import suggestion
+from tfcffi.dispatch.scope import active_scope
+from tfcffi.dispatch.values import Operand
+from tfcffi.eager.scope import EagerScope
+from tfcffi.errors import DTypeError, InvalidArgumentError
+from tfcffi.graph.calls import Call
+from tfcffi.graph.operation import Output
+from tfcffi.graph.session import Session
+from tfcffi.graph.spec import Spec
+from tfcffi.models.paths import listing
+from tfcffi.models.ports import CompositeSpec, Port
+
+NOTHING: Any = object()
+_ndarray = np.ndarray
+
+
+class Signature:
+    """`signature(x=batch)` runs the model and gives a dict of arrays. Any thread may call it.
+
+    One dict may stand for the keywords, and one value for the only input that has no default.
+
+    Attributes:
+        key: Its key among the model's signatures.
+        inputs: The `Spec` of each input, by key.
+        outputs: The `Spec` of each output, by key.
+        optional: The keys of the inputs that have defaults.
+    """
+
+    def __init__(
+        self,
+        key: str,
+        signature_def: Any,
+        self_filling: set[str],
+        session: Callable[[], Session],
+        timeout: float | None,
+    ) -> None:
+        self.key, self._session, self._timeout = key, session, timeout
+        self._inputs, self._outputs = _ports(signature_def.inputs), _ports(signature_def.outputs)
+        self.inputs, self.outputs = _specs(self._inputs), _specs(self._outputs)
+        defaults = signature_def.defaults
+        self._defaults = {name: tensor_protos.to_numpy(defaults[name]) for name in defaults}
+        self.optional = frozenset(
+            name
+            for name, port in self._inputs.items()
+            if name in defaults or self_filling.issuperset(port.tensors)
+        )
+        self._output_keys = tuple(self._outputs)
+        # For each order of keys that callers have used: a function from values to results.
+        self._calls: dict[tuple[str, ...], Callable[..., list[Any]]] = {}
+
+    def __call__(self, unnamed: Any = NOTHING, /, **inputs: Any) -> dict[str, Any]:
+        return self._run(inputs if unnamed is NOTHING else self._named(unnamed, inputs))
+
+    def _named(self, unnamed: Any, inputs: dict[str, Any]) -> dict[str, Any]:
+        """All of a call's inputs by key, when one argument was given by position."""
+        if not isinstance(unnamed, Mapping):
+            left = [key for key in self._inputs if key not in inputs]
+            left = [key for key in left if key not in self.optional] or left
+            if len(left) != 1:
+                raise DTypeError(f"Give the inputs of {self.key!r} by key: {listing(self._inputs)}")
+            return {left[0]: unnamed, **inputs}
+        if repeated := inputs.keys() & unnamed.keys():
+            raise DTypeError(f"Inputs are given twice: {listing(repeated)}")
+        return {**unnamed, **inputs}
+
+    def _run(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        values = inputs.values()
+        for value in values:
+            if type(value) is not _ndarray:
+                _refuse_tracked(inputs)
+                break
+        keys = tuple(inputs)
+        call = self._calls.get(keys) or remember(self._calls, keys, self._prepare(keys))
+        try:
+            return dict(zip(self._output_keys, call(*values)))  # noqa: B905 (same length)
+        except InvalidArgumentError:
+            self._check_values(inputs)  # If a value was at fault, this says so by its key.
+            raise
+
+    def _prepare(self, keys: tuple[str, ...]) -> Callable[..., list[Any]]:
+        given = [self._input(key) for key in keys]
+        fed = {name for port in given for name in port.tensors}
+        # Keys may share a tensor, and then any one of them will do.
+        absent = [key for key, port in self._inputs.items() if not fed.issuperset(port.tensors)]
+        if missing := [key for key in absent if key not in self.optional]:
+            raise DTypeError(f"{self.key!r} needs {_described(self.inputs[k] for k in missing)}")
+        filled = [key for key in absent if key in self._defaults]
+        ports = given + [self._inputs[key] for key in filled]
+        feeds = [name for port in ports for name in port.tensors]
+        fetches = [name for port in self._outputs.values() for name in port.tensors]
+        call = self._session().prepare(fetches, list(dict.fromkeys(feeds)), timeout=self._timeout)
+        is_dense = all(port.layout == "dense" for port in (*ports, *self._outputs.values()))
+        if is_dense and not filled and len(call.feeds) == len(feeds):
+            return call
+        defaults = [self._defaults[key] for key in filled]
+        return _Adapter(call, ports, defaults, list(self._outputs.values()))
+
+    def _input(self, key: str) -> Port:
+        if key not in self._inputs:
+            hint = suggestion(str(key), self._inputs)
+            known = _described(self.inputs.values()) or "no inputs"
+            raise DTypeError(f"{self.key!r} has no input {key!r}.{hint} It takes {known}")
+        return self._inputs[key]
+
+    def _check_values(self, inputs: dict[str, Any]) -> None:
+        for key, value in inputs.items():
+            port = self._inputs[key]
+            try:
+                parts = port.split(value)
+                if port.layout == "dense":
+                    array = to_array(parts[0], port.spec.dtype)[0]
+                    if not shapes.compatible(array.shape, port.spec.shape):
+                        raise InvalidArgumentError(f"got shape {array.shape}")
+            except InvalidArgumentError as error:
+                expected = f"{self.key!r} takes {_described([port.spec])}"
+                raise type(error)(f"{expected}: {error.message}") from None
+
+    def __repr__(self) -> str:
+        inputs, outputs = _described(self.inputs.values()), _described(self.outputs.values())
+        return f"<Signature {self.key!r}: ({inputs}) -> ({outputs})>"
+
+
+class _Adapter:
+    """A call with defaults, with keys that share a tensor, or with sparse or ragged values."""
+
+    def __init__(
+        self, call: Call, inputs: list[Port], defaults: list[Any], outputs: list[Port]
+    ) -> None:
+        self._call, self._inputs, self._defaults, self._outputs = call, inputs, defaults, outputs
+
+    def __call__(self, *values: Any) -> list[Any]:
+        feeds: dict[str, Any] = {}
+        for port, value in zip(self._inputs, (*values, *self._defaults), strict=True):
+            for name, part in zip(port.tensors, port.split(value), strict=True):
+                if feeds.setdefault(name, part) is not part:
+                    self._require_equal(name, feeds[name], part, port)
+        arrays = iter(self._call(*feeds.values()))
+        return [port.join([*itertools.islice(arrays, len(port.tensors))]) for port in self._outputs]
+
+    def _require_equal(self, name: str, first: Any, second: Any, port: Port) -> None:
+        dtype = port.spec.dtype if port.layout == "dense" else None
+        first, second = to_array(first, dtype)[0], to_array(second, dtype)[0]
+        if first.shape != second.shape or (
+            first.tobytes() != second.tobytes() and not np.array_equal(first, second)
+        ):
+            keys = [each.spec.name for each in self._inputs if name in each.tensors]
+            raise InvalidArgumentError(
+                f"The inputs {listing(keys)} are one tensor in this model, so they must be equal"
+            )
+
+
+def _ports(infos: Any) -> dict[str, Port]:
+    return {key: Port(key, infos[key]) for key in sorted(infos)}
+
+
+def _specs(ports: dict[str, Port]) -> Mapping[str, Spec]:
+    return types.MappingProxyType({key: port.spec for key, port in ports.items()})
+
+
+def _described(specs: Iterable[Spec]) -> str:
+    texts = []
+    for spec in specs:
+        kind = f"{spec.layout} {spec.dtype}" if isinstance(spec, CompositeSpec) else spec.dtype
+        shape = "any shape" if spec.shape is None else f"shape {spec.shape}"
+        texts.append(f"{spec.name!r} ({kind} of {shape})")
+    return ", ".join(texts)
+
+
+def _refuse_tracked(inputs: dict[str, Any]) -> None:
+    """A model runs in a session of its own, where no tape or trace can follow it."""
+    scope = active_scope()
+    is_plain = scope is None or type(scope) is EagerScope
+    for key, value in inputs.items():
+        for each in (value,) if is_plain else _leaves(value):
+            if type(each) is Output:
+                raise DTypeError(
+                    f"Input {key!r} is symbolic; a model cannot be called in a trace or Graph"
+                )
+            if not is_plain and isinstance(each, Operand) and _is_watched(each):
+                raise InvalidArgumentError(
+                    f"Input {key!r} is watched by a GradientTape, and a model has no gradient. "
+                    "Pass `tfcffi.stop_gradient(value)` if that is what you mean"
+                )
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    pending, depth = [value], 0
+    while pending and depth <= MAX_NESTING:
+        yield from pending
+        pending = [item for each in pending if isinstance(each, list | tuple) for item in each]
+        depth += 1
+
+
+def _is_watched(value: Operand) -> bool:
+    from tfcffi.autodiff.tape import is_watched
+
+    return is_watched(value)
