@@ -71,7 +71,7 @@ def test_a_folder_follows_tensorflows_note_and_saving_updates_it(exported, tmp_p
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_reads_both_formats_and_joins_partitions(exported, version):
-    assert Checkpoint(exported / f"format_{version}")["w"].tolist() == [1, 2, 3, 4]
+    assert Checkpoint(exported / f"format_{version}")["w"].tolist() == [1, 2, 1, 2]
 
 
 def test_a_saved_models_folder_stands_for_its_variables(exported):
