@@ -124,12 +124,12 @@ def test_a_resumable_upload_is_stored_whole_or_not_at_all(make_gcs, monkeypatch)
     monkeypatch.setattr(client, "put_file", functools.partial(client.put_file, chunksize=4 * MB))
     fs.write(path, large)
 
-    async def lose_all_after_one_chunk(method, url, *arguments, **options):
-        if "upload_id" in url:
+    async def lose_all_after_one_chunk(method, path, *arguments, **options):
+        if "upload_id" in path:
             chunks.append(method)
             if len(chunks) > 1:
                 raise ConnectionError("lost")
-        return await request(method, url, *arguments, **options)
+        return await request(method, path, *arguments, **options)
 
     monkeypatch.setattr(client, "_call", lose_all_after_one_chunk)
     with pytest.raises(ConnectionError, match="lost"):
