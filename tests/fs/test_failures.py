@@ -155,7 +155,8 @@ def test_ctrl_c_ends_a_wait_for_stalled_storage():
                 os.kill(os.getpid(), signal.SIGINT)
                 time.sleep(600)
         tfc.fs.register("stalled", Stalled())
-        for wait in tfc.fs.read, tfc.fs.stat, ops.ReadFile, ops.MatchingFiles:
+        write = lambda uri: tfc.fs.write(uri, "x")
+        for wait in tfc.fs.read, write, tfc.fs.stat, ops.ReadFile, ops.MatchingFiles:
             with pytest.raises(KeyboardInterrupt):
                 wait("stalled://f")
     """)

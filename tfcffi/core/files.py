@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from tfcffi import errors
 from tfcffi.capi import ffi, lib, process
@@ -23,8 +23,21 @@ _Result = TypeVar("_Result")
 SCHEME = r"[a-zA-Z][0-9a-zA-Z.]*"
 _URI = re.compile(rf"({SCHEME})://(.*)", re.DOTALL)
 
-# A scheme written in Python adds a function here that reads a whole URI, which needs no context.
-readers: dict[str, Callable[[str], bytes]] = {}
+
+class Server(Protocol):
+    """What a scheme that is written in Python can do better than the C API lets it."""
+
+    def read(self, uri: str) -> bytes:
+        """Read a whole file, with no context."""
+
+    def write(self, uri: str, data: memoryview) -> None:
+        """Write a whole file, or nothing if interrupted."""
+
+    def closing(self, uri: str) -> contextlib.AbstractContextManager[None]:
+        """Store what a kernel left open at `uri` if the block succeeds, and raise on failure."""
+
+
+servers: dict[str, Server] = {}
 
 
 class Stat(NamedTuple):
@@ -52,9 +65,10 @@ def local_path(path: AnyPath) -> str | None:
 
 def _run(function: Callable[..., _Result], path: AnyPath, *arguments: Any) -> _Result:
     """Call `function` with the encoded path. Remote storage can stall, so Ctrl-C ends that wait."""
-    if local_path(path) is None:
-        return in_background(function, c_string(path), *arguments)
-    return function(c_string(path), *arguments)
+    scheme = split_scheme(path)[0]
+    if scheme in ("", "file") or scheme in servers:  # Python's own waits hear Ctrl-C.
+        return function(c_string(path), *arguments)
+    return in_background(function, c_string(path), *arguments)
 
 
 def _call(function: Callable[..., Any], path: AnyPath, *arguments: Any) -> Any:
@@ -87,8 +101,8 @@ def read(path: AnyPath) -> bytes:
     if local is not None:
         with _as_runtime_errors(path), open(local, "rb") as file:
             return file.read()
-    reader = readers.get(split_scheme(path)[0])
-    return in_background(reader, os.fsdecode(path)) if reader else _run(_read_with_op, path)
+    server = servers.get(split_scheme(path)[0])
+    return server.read(os.fsdecode(path)) if server else _run(_read_with_op, path)
 
 
 def _read_with_op(path: bytes) -> bytes:
@@ -110,8 +124,10 @@ def _read_with_op(path: bytes) -> bytes:
 def write(path: AnyPath, data: bytes | bytearray | memoryview | str) -> None:
     """Create or replace a file, with text as UTF-8. If this fails, the old file stays whole."""
     contents = ffi.from_buffer(data.encode() if isinstance(data, str) else data)
-    local = local_path(path)
-    if local is None:
+    local, server = local_path(path), servers.get(split_scheme(path)[0])
+    if server:
+        server.write(os.fsdecode(path), memoryview(ffi.buffer(contents)))
+    elif local is None:
         _run(_write_with_runtime, path, contents)
     else:
         with _as_runtime_errors(path), Draft(local) as draft, open(draft.name, "wb") as file:
@@ -128,6 +144,15 @@ def _write_with_runtime(path: bytes, contents: Any) -> None:
             checked(lib.TF_CloseWritableFile, file[0])
         raise
     checked(lib.TF_CloseWritableFile, file[0])
+
+
+def closing(path: Any) -> contextlib.AbstractContextManager[None]:
+    """A block for an op that writes `path` but never closes it, and so would miss a failure."""
+    if servers and hasattr(path, "item"):
+        with contextlib.suppress(TypeError, ValueError):  # A graph's outputs have no value yet.
+            path = path.item()
+    server = servers.get(split_scheme(path)[0]) if isinstance(path, str | bytes) else None
+    return server.closing(os.fsdecode(path)) if server else contextlib.nullcontext()
 
 
 def stat(path: AnyPath) -> Stat:

@@ -1,6 +1,5 @@
 """The runtime's modular filesystem interface, answered from Python on whatever thread asks."""
 
-import io
 import itertools
 import os
 import threading
@@ -26,6 +25,8 @@ from tfcffi.fs.writers import Writer
 
 storages: dict[str, Storage] = {}
 open_files: dict[int, Any] = {}
+# By URI, a function that is offered each writer that the runtime lets go, and may take it over.
+holders: dict[str, Callable[[Writer], bool]] = {}
 _file_numbers = itertools.count(1)
 _last_sized = threading.local()
 
@@ -40,7 +41,7 @@ def _allocated(pointer: Pointer) -> Pointer:
     return pointer
 
 
-class _Request:
+class Request:
     """One call about a URI. Methods are named as in TF_FilesystemOps, and may fill in `data`."""
 
     def __init__(self, uri: str, data: Pointer = None) -> None:
@@ -88,7 +89,7 @@ class _Request:
 
     def read_whole(self, allocate: Callable[[int], memoryview]) -> memoryview:
         """Read the file into the memory that `allocate` gives for its size."""
-        self.storage.file_entry(self.path, fresh=True)
+        self.storage.forget_stat(self.path)
         with self.storage.open_reader(self.path) as reader:
             reader.announced = size = reader.size()
             memory = allocate(size)
@@ -152,31 +153,13 @@ class _Request:
         return self._give_names([prefix + path[1:] for path in paths])
 
 
-def read_file(uri: str) -> bytes:
-    """The contents of a file on a registered scheme, with the errors that an op would give."""
-    contents = io.BytesIO()
-
-    def allocate(size: int) -> memoryview:
-        if size:
-            contents.seek(size - 1)
-            contents.write(b"\0")
-        return contents.getbuffer()
-
-    try:
-        _Request(uri).read_whole(allocate).release()
-    except Exception as error:
-        answer = as_answer(error, uri)
-        if answer is None or answer is error:
-            raise
-        raise answer from error
-    return contents.getvalue()  # Unlike a bytearray's, this memory becomes bytes with no copy.
-
-
 def _on_file(operation: bytes, number: int, data: Pointer, offset: int, size: int) -> Any:
     file = open_files.get(number)
     if operation == b"drop":
         if file is not None:
-            file.drop()
+            hold = holders.get(file.uri) if isinstance(file, Writer) else None
+            if hold is None or not hold(file):
+                file.drop()
             del open_files[number]
         return 0
     file = open_files[number]
@@ -196,7 +179,7 @@ def _serve(
         if file:
             result = _on_file(operation, file, data, offset, size)
         else:
-            result = getattr(_Request(_text(uri), data), operation.decode())()
+            result = getattr(Request(_text(uri), data), operation.decode())()
     except Exception as error:
         answer = as_answer(error, open_files[file].uri if file else _text(uri))
         if answer is None:

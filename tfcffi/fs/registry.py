@@ -10,7 +10,7 @@ from tfcffi.capi.library import native
 from tfcffi.core import files
 from tfcffi.core.status import checked
 from tfcffi.errors import AlreadyExistsError, DTypeError, InvalidArgumentError, NotFoundError
-from tfcffi.fs import plugin
+from tfcffi.fs import plugin, whole_files
 from tfcffi.fs.archives import ArchiveStorage
 from tfcffi.fs.blocks import BlockCache
 from tfcffi.fs.expiring import ExpiringCache
@@ -76,7 +76,7 @@ def register(
         if scheme not in _claimed:
             _claim(scheme)
         plugin.storages[scheme] = storage
-        files.readers[scheme] = plugin.read_file
+        files.servers[scheme] = whole_files
 
 
 def _claim(scheme: str) -> None:

@@ -65,9 +65,13 @@ class Storage:
         """Drop what the caches hold of a path, and of the directories that it may imply."""
         if self.block_cache is not None:
             self.block_cache.remove(self.uri(path))
+        for each in lineage(path):
+            self.forget_stat(each)
+
+    def forget_stat(self, path: str) -> None:
+        """Have the next stat of a path go to the storage."""
         if self.stat_cache is not None:
-            for each in lineage(path):
-                self.stat_cache.remove(self.uri(each))
+            self.stat_cache.remove(self.uri(path))
 
     def flush_caches(self) -> None:
         """Empty both caches."""
@@ -93,7 +97,7 @@ class Storage:
         if self.stat_cache is None:
             return self.look_up(path)
         if fresh:
-            self.stat_cache.remove(self.uri(path))
+            self.forget_stat(path)
         entry: Entry = self.stat_cache.get_or_compute(self.uri(path), lambda: self.look_up(path))
         return entry
 
