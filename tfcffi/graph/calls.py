@@ -19,6 +19,7 @@ from tfcffi.core.conversion import Array, to_array
 from tfcffi.core.status import shim_exception
 from tfcffi.core.text import buffer_bytes, new_buffer
 from tfcffi.errors import DTypeError, Error, InvalidArgumentError
+from tfcffi.graph import rewriting
 from tfcffi.graph.blocking import can_block
 from tfcffi.graph.operation import Operation, Output
 
@@ -89,12 +90,12 @@ class Call:
             "num_fetches": len(fetches),
             "num_targets": len(targets),
         }
-        self._call = _new("tfcffi_call *", {"session": session.pointer, **self._fields})
+        self._revision = -1
         self._feed_dtypes = [_plain(each.dtype) for each in feeds]
         self._feed_shapes = [each.shape for each in feeds]
         # For each set of fed shapes: the shim's layout, and the shapes that were fetched last.
         self._layouts: dict[tuple[Any, ...], tuple[Pointer, list[Any]]] = {}
-        ends = [*(each.operation for each in fetches), *targets]
+        self._ends = ends = [*(each.operation for each in fetches), *targets]
         self._is_idle = not (ends or partial)  # The runtime refuses that too.
         self._can_block = bool(session._target) or can_block(ends, feeds)
         self._usual_options = self._options = new_buffer(options) if options else _NULL
@@ -105,6 +106,9 @@ class Call:
     def __call__(self, *values: Any, metadata: Any = None) -> list[Array]:
         """Run, and fill the RunMetadata message `metadata` if one is given."""
         held = self._state.pointer or self._state.refuse()
+        if self._revision != rewriting.revision:
+            self._describe(held)
+        call = self._call
         if len(values) != len(self._feed_dtypes):
             names = [each.name for each in self.feeds]
             raise DTypeError(f"Expected a value for each of {names}, got {len(values)}")
@@ -127,11 +131,11 @@ class Call:
         if self._is_idle:
             left: Any = None
         elif self._can_block:
-            arguments = self._call, self._options, self._partial, layout, memory, unfit, report
-            left = self._state.wait_for(self._run_unheeded, held, arguments)
+            arguments = call[0], self._options, self._partial, layout, memory, unfit, report
+            left = self._state.wait_for(self._run_unheeded, (held, call), arguments)
         else:
             start = perf_counter()
-            left = _run(self._call, self._options, self._partial, layout, memory, unfit, report)
+            left = _run(call[0], self._options, self._partial, layout, memory, unfit, report)
             is_quick = perf_counter() - start < _QUICK_SECONDS
             self._options = self._quick_options if is_quick else self._usual_options
             if left:
@@ -146,7 +150,18 @@ class Call:
             metadata.ParseFromString(buffer_bytes(report))
         return results
 
-    def _run_unheeded(self, held: Pointer, arguments: tuple[Any, ...]) -> Any:
+    def _describe(self, session: Pointer) -> None:
+        """The runtime keeps an optimised graph for each list of targets, repeats included."""
+        revision, seen = rewriting.revision, self._state.revisions
+        if revision not in seen:
+            seen.append(revision)
+        repeats = [] if self._partial else self._ends[-1:] * seen.index(revision)
+        targets = _new("TF_Operation *[]", [each._pointer for each in (*self.targets, *repeats)])
+        fields = {**self._fields, "targets": targets, "num_targets": len(targets)}
+        self._call = _new("tfcffi_call *", {"session": session, **fields}), targets
+        self._revision = revision
+
+    def _run_unheeded(self, held: object, arguments: tuple[Any, ...]) -> Any:
         """Owns all that the run needs and makes, since its caller may leave on Ctrl-C."""
         return self._outcome(_run(*arguments), arguments[5])
 

@@ -10,11 +10,12 @@ import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tfcffi import protos
+from tfcffi import ops, protos
 from tfcffi.capi import ffi, lib
 from tfcffi.capi.ownership import Closeable, Pointer, own
 from tfcffi.core import attrs as attr_values
 from tfcffi.core import shapes
+from tfcffi.core.caching import remember
 from tfcffi.core.registry import Schema
 from tfcffi.core.status import checked
 from tfcffi.core.text import buffer_bytes, c_string, from_c_string, new_buffer
@@ -32,12 +33,11 @@ from tfcffi.errors import (
     InvalidArgumentError,
     NotFoundError,
 )
-from tfcffi.graph import bodies
+from tfcffi.graph import bodies, rewriting
 from tfcffi.graph.bodies import Body
 from tfcffi.graph.graph import Graph
 from tfcffi.graph.operation import Operation, Output
-from tfcffi.graph.optimizing import for_passes
-from tfcffi.graph.spec import Spec
+from tfcffi.graph.spec import Spec, common_shape
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.\-]*")
 _lock = threading.RLock()
@@ -61,13 +61,13 @@ class Function(Closeable):
     ) -> None:
         self._pointer = pointer
         self._name = from_c_string(lib.TF_FunctionName(pointer))
-        self._library = library or {}
+        self._library = {} if library is None else library
         self._gradient: Function | None = None
         self._is_shared = False
         # Dropping a context's entry removes the function from it.
         self._registrations: weakref.WeakKeyDictionary[Context, Pointer]
         self._registrations = weakref.WeakKeyDictionary()
-        self._ops: dict[tuple[bytes, bool], Op] = {}
+        self._ops: dict[tuple[bytes, bool, int], Op] = {}
         if body is not None:
             self.body = body
 
@@ -122,8 +122,7 @@ class Function(Closeable):
             wanted = waiting.pop()
             if wanted not in library and lib.TFE_ContextHasFunction(pointer, c_string(wanted)):
                 found = checked(lib.TFE_ContextGetFunction, pointer, c_string(wanted))
-                library[wanted] = Function(own(found, lib.TF_DeleteFunction))
-                library[wanted]._library = library
+                library[wanted] = Function(own(found, lib.TF_DeleteFunction), library=library)
                 waiting += library[wanted]._op_types
         if name not in library:
             raise NotFoundError(f"The context has no function named {name!r}")
@@ -145,7 +144,11 @@ class Function(Closeable):
         """Its signature, as ops have one, with the captures among the inputs."""
         signature = protos.OpDef()
         signature.CopyFrom(self.to_function_def().signature)
-        return Schema(signature, self)
+        # Contexts cache the ops that they run. So ops get an equal twin, and dropping this object
+        # can still empty those caches.
+        twin = object.__new__(type(self))
+        twin.__dict__ = self.__dict__
+        return Schema(signature, twin)
 
     @property
     def is_stateful(self) -> bool:
@@ -161,7 +164,7 @@ class Function(Closeable):
     def inputs(self) -> list[Spec]:
         """What a caller passes, which leaves out the captures."""
         count = len(self.body.inputs) - len(self.captures)
-        return [each.spec for each in self.body.inputs[:count]]
+        return [each.spec.named(each.operation.name) for each in self.body.inputs[:count]]
 
     @functools.cached_property
     def outputs(self) -> list[Spec]:
@@ -235,7 +238,7 @@ class Function(Closeable):
     def add_to(self, owner: Context | Graph) -> None:
         """Make it, and those that it calls, known to a Context or Graph. Calls do this for you."""
         if isinstance(owner, Graph):
-            if owner._functions.get(self._name) is not self:
+            if owner._functions.get(self._name) != self:
                 for each in self._reachable():
                     each._add_to_graph(owner)
         elif not isinstance(owner, Context):
@@ -287,32 +290,41 @@ class Function(Closeable):
         checked(lib.TFE_ContextGetGraphDebugInfo, context.pointer, self._name.encode(), buffer)
         return protos.GraphDebugInfo.FromString(buffer_bytes(buffer))
 
-    def release(self) -> None:
-        """Stop contexts from keeping it alive, so that it leaves them once nothing refers to it."""
+    def _forget_plans(self) -> None:
         for context in list(self._registrations):
             context._forget_plans(lambda plan: self in plan.op.functions)
 
     def close(self) -> None:
-        """Remove it from every context and free it. Graphs keep their copies."""
-        self.release()
+        """Remove it from every context and free it now, rather than when it is dropped."""
+        self._forget_plans()
         self._registrations.clear()
         super().close()
+
+    def __del__(self) -> None:
+        if self._registrations:
+            self._forget_plans()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Function) and vars(self) is vars(other)
+
+    def __hash__(self) -> int:
+        return hash(self._name)
 
     def __call__(self, *inputs: Any, name: str | None = None) -> Any:
         """Apply it in the current scope. It returns None, one value, or a tuple of several."""
         results = self.call(self._checked(inputs), name)
         return results[0] if len(results) == 1 else tuple(results) or None
 
-    def _checked(self, inputs: Sequence[Any]) -> list[Any]:
+    def _checked(self, inputs: Sequence[Any], ready: type = Tensor) -> list[Any]:
         """`inputs` as values, if they suit it: shapes that it assumes may be compiled in."""
         specs = self.inputs
         if len(inputs) != len(specs):
             raise DTypeError(f"Expected {len(specs)} inputs, got {len(inputs)}", self._name)
-        values = []
-        for position, (given, spec) in enumerate(zip(inputs, specs, strict=True)):
-            value = (
-                given if type(given) is Tensor else naming(self._name, as_value, given, spec.dtype)
-            )
+        values = list(inputs)
+        for position, spec in enumerate(specs):
+            value = values[position]
+            if type(value) is not ready:
+                value = values[position] = naming(self._name, as_value, value, spec.dtype)
             if value.dtype is not spec.dtype or not shapes.compatible(value.shape, spec.shape):
                 refusal = InvalidArgumentError if value.dtype is spec.dtype else DTypeError
                 raise refusal(
@@ -320,7 +332,8 @@ class Function(Closeable):
                     f"got {value.dtype} of shape {value.shape}",
                     self._name,
                 )
-            values.append(value)
+            if type(value) is Output and common_shape(value.shape, spec.shape) != spec.shape:
+                values[position] = ops.EnsureShape(value, spec.shape)
         return values
 
     def call(self, values: Sequence[Any], name: str | None = None) -> list[Any]:
@@ -328,25 +341,26 @@ class Function(Closeable):
         scope = active_scope() or current_scope()
         if self.captures:
             values = [*values, *self.captures]
-        if not scope.is_eager:
-            op = self.op
-        else:
+        if scope.is_eager:
             last = values[-1] if values else None
             context = last._kind.context if type(last) is Tensor else scope.settings.context
             context = context or default_context()
-            key = context._config, context._soft_placement
-            op = self._ops.get(key) or self._ops.setdefault(key, self._configured(*key))
+            key = context._config, context._soft_placement, rewriting.revision
+            op = self._ops.get(key) or self._op_for(key)
+        else:
+            op = self.op
         results = scope.apply(op, values, name)
         if type(results) is Tensor:
             return [results]
         return [] if type(results) is Operation else flatten(results)
 
-    @functools.cached_property
+    @property
     def op(self) -> Op:
         """The Op that calls it, whose inputs end with the captures."""
-        return self._configured(b"", False)
+        key = b"", False, rewriting.revision
+        return self._ops.get(key) or self._op_for(key)
 
-    def _configured(self, config: bytes, soft_placement: bool) -> Op:
+    def _op_for(self, key: tuple[bytes, bool, int]) -> Op:
         """The runtime optimises a function, and runs passes, only if the call has a config."""
         if self.schema.attr_defs:
             raise InvalidArgumentError(
@@ -354,8 +368,8 @@ class Function(Closeable):
                 "`Op(function.schema, **attrs)(*inputs)`"
             )
         op = Op(self.schema)
-        op.encoded["config_proto"] = _call_config(config, soft_placement)
-        return op
+        op.encoded["config_proto"] = _call_config(*key)
+        return remember(self._ops, key, op, most=16)
 
     def _call_node(self, op: Op, typed: TypedOp) -> Op:
         """The op that calls it from a graph."""
@@ -387,8 +401,8 @@ class Function(Closeable):
 
 
 @functools.lru_cache(maxsize=64)
-def _call_config(config: bytes, soft_placement: bool) -> bytes:
-    proto = for_passes(config)
+def _call_config(config: bytes, soft_placement: bool, revision: int) -> bytes:
+    proto = rewriting.for_passes(config) if revision else protos.parse(config, "ConfigProto")
     proto.allow_soft_placement = soft_placement
     return protos.AttrValue(s=proto.SerializeToString()).SerializeToString()  # type: ignore[no-any-return]
 

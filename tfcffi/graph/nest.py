@@ -16,7 +16,8 @@ MAX_DEPTH = 100
 
 
 @functools.lru_cache(maxsize=512)
-def _is_container(kind: type) -> bool:
+def is_container(kind: type) -> bool:
+    """Whether values of this type are taken apart."""
     if issubclass(kind, tuple):
         return kind is tuple or hasattr(kind, "_make")
     if kind in (list, dict, collections.OrderedDict, collections.defaultdict):
@@ -37,7 +38,7 @@ def _open(value: Any) -> tuple[Any, Any, Iterable[Any]]:
 
 
 def _collect(value: Any, leaves: list[Any], depth: int) -> Structure:
-    if not _is_container(type(value)):  # type: ignore[arg-type]
+    if not is_container(type(value)):  # type: ignore[arg-type]
         leaves.append(value)
         return None
     if depth > MAX_DEPTH:
@@ -57,7 +58,7 @@ def flatten_as(structure: Structure, value: Any, what: str) -> list[Any]:
     if structure is None:
         return [value]
     _, keys, children = structure
-    if _is_container(type(value)):  # type: ignore[arg-type]
+    if is_container(type(value)):  # type: ignore[arg-type]
         _, own_keys, items = _open(value)
         items = list(items)
         if len(items) == len(children) and set(own_keys or ()) == set(keys or ()):
@@ -91,6 +92,23 @@ def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
 def pack(structure: Structure, leaves: Iterable[Any]) -> Any:
     """The reverse of `flatten`."""
     return next(iter(leaves)) if structure is None else _build(structure, iter(leaves))
+
+
+def names(structure: Structure, name: str) -> list[str]:
+    """A name for each leaf: its key if it has one, or else its container's and its position."""
+    if structure is None:
+        return [name]
+    maker, keys, children = structure
+    keys = keys or getattr(maker, "_fields", None) or [f"{name}_{n}" for n in range(len(children))]
+    return [
+        each for key, child in zip(keys, children, strict=True) for each in names(child, str(key))
+    ]
+
+
+def spread(values: Iterable[Any], wanted: Iterable[bool]) -> list[Any]:
+    """`values` at the positions that are `wanted`, and None at the others."""
+    supply = iter(values)
+    return [next(supply) if is_wanted else None for is_wanted in wanted]
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:

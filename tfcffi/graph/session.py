@@ -17,11 +17,10 @@ from tfcffi.core.devices import Device, take_device_list
 from tfcffi.core.status import checked
 from tfcffi.core.text import c_string
 from tfcffi.errors import ClosedError, DTypeError, Error
-from tfcffi.graph import nest
+from tfcffi.graph import nest, rewriting
 from tfcffi.graph.calls import Call, milliseconds
 from tfcffi.graph.graph import Graph
 from tfcffi.graph.operation import Operation, Output, several
-from tfcffi.graph.optimizing import for_passes
 
 Element = Operation | Output | str
 _EXIT_WAIT_SECONDS = 10
@@ -31,7 +30,7 @@ def session_options(config: bytes = b"", target: str = "") -> Pointer:
     """An owned TF_SessionOptions, for a config from `config_bytes`."""
     options = own(lib.TF_NewSessionOptions(), lib.TF_DeleteSessionOptions)
     lib.TF_SetTarget(options, c_string(target))
-    config = for_passes(config).SerializeToString()
+    config = rewriting.for_passes(config).SerializeToString()
     checked(lib.TF_SetConfig, options, config, len(config))
     return options
 
@@ -47,6 +46,8 @@ class _State:
 
     def __init__(self, pointer: Pointer) -> None:
         self.pointer = pointer
+        # The revisions of the graph passes that this session has run under.
+        self.revisions: list[int] = []
         self._running = 0
         self._changed = threading.Condition()
         _states.add(self)
@@ -204,7 +205,7 @@ class Session(Closeable):
             known = remember(self._calls, key, (call, None if all(valued) else valued))
         results = known[0](*feeds.values(), metadata=metadata)
         if known[1]:
-            results = _spread(results, known[1])
+            results = nest.spread(results, known[1])
         return results[0] if is_single else nest.pack(structure, results)
 
     def _sorted(self, fetches: list[Any]) -> tuple[list[Any], list[Any], list[bool]]:
@@ -263,8 +264,3 @@ class PartialRun(Closeable):
         call = Call(session, outputs, fed, (), b"", self.pointer)
         call._can_block = True  # The last step waits for all that the run has started.
         return nest.pack(structure, call(*feeds.values()))
-
-
-def _spread(results: list[Any], valued: list[bool]) -> list[Any]:
-    values = iter(results)
-    return [next(values) if has_value else None for has_value in valued]

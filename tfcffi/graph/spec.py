@@ -33,6 +33,10 @@ class Spec:
             handle_data=handle_data,
         )
 
+    def named(self, name: str | None) -> "Spec":
+        """The same spec under another name."""
+        return Spec(self.shape, self.dtype, name, handle_data=self.handle_data)
+
     def __repr__(self) -> str:
         return f"Spec({self.shape}, {self.dtype}{f', name={self.name!r}' if self.name else ''})"
 

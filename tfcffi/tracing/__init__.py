@@ -1,0 +1,1 @@
+"""Python functions as graphs: `function`, `cond`, `while_loop`, and walking datasets."""

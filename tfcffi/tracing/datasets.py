@@ -1,0 +1,60 @@
+"""Walking a dataset that `ops.*Dataset` built."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from tfcffi import ops
+from tfcffi.core import dtypes
+from tfcffi.eager.tensor import Tensor
+from tfcffi.errors import DTypeError, InvalidArgumentError
+from tfcffi.graph.spec import Spec
+
+_READING_RECORDS = ("TFRecordDataset", "TextLineDataset", "FixedLengthRecordDataset")
+
+
+def element_specs(dataset: Tensor) -> list[Spec]:
+    """The parts of a dataset's elements, as the op that made it declared them."""
+    typed, index = getattr(dataset, "_origin", (None, 0))
+    name: str = typed.schema.name if typed else ""
+    attrs: Mapping[str, Any] = typed.attrs if typed else {}
+    function = typed and typed.schema.function
+    while function:
+        output = function.body.outputs[index]
+        operation, index = output.operation, output.index
+        name, attrs, function = operation.type, operation.attrs, operation.op.schema.function
+    if name.startswith(_READING_RECORDS):
+        return [Spec((), dtypes.string)]
+    types = attrs.get("output_types") or attrs.get("Toutput_types")
+    if not types:
+        raise InvalidArgumentError(
+            f"{name or 'The op that made this dataset'} does not tell what its elements are; "
+            "pass `specs` to `iterate`"
+        )
+    shapes = attrs.get("output_shapes") or [None] * len(types)
+    return [Spec(shape, dtype) for shape, dtype in zip(shapes, types, strict=False)]
+
+
+def iterate(dataset: Tensor, specs: Sequence[Spec] | None = None) -> Iterator[Any]:
+    """The elements of a dataset, from its start: each a tensor, or a tuple of its parts.
+
+    `specs` describes the parts. It is needed only if the dataset's last op does not declare them.
+    """
+    if type(dataset) is not Tensor or dataset.dtype is not dtypes.variant:
+        found = getattr(dataset, "dtype", "")
+        raise DTypeError(
+            f"Expected an eager dataset from `ops.*Dataset`, got {type(dataset).__name__} {found}"
+        )
+    specs = element_specs(dataset) if specs is None else specs
+    parts = tuple([each.dtype for each in specs]), tuple([each.shape for each in specs])
+    with dataset.context.as_default():
+        iterator = ops.AnonymousIteratorV3(*parts)
+        ops.MakeIterator(dataset, iterator)
+    return _elements(dataset, iterator, parts)
+
+
+def _elements(dataset: Tensor, iterator: Tensor, parts: tuple[Any, Any]) -> Iterator[Any]:
+    """`dataset` keeps its functions and resources alive for as long as this runs."""
+    # Ending with an error, as IteratorGetNext does, would fail an asynchronous context.
+    while ops.OptionalHasValue(optional := ops.IteratorGetNextAsOptional(iterator, *parts)):
+        element = ops.OptionalGetValue(optional, *parts)
+        yield element[0] if len(element) == 1 else tuple(element)

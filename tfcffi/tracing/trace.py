@@ -1,0 +1,278 @@
+"""Trace: the graph that a Python function builds, which becomes a Function."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from tfcffi import protos
+from tfcffi.core import dtypes, shapes
+from tfcffi.core.dtypes import DType
+from tfcffi.core.shapes import Shape
+from tfcffi.dispatch import scope, seeds
+from tfcffi.dispatch.op import Op
+from tfcffi.dispatch.typed_op import TypedOp
+from tfcffi.dispatch.values import SHORT_LIST, as_value
+from tfcffi.eager import resources
+from tfcffi.eager.creation import literal_key
+from tfcffi.errors import InvalidArgumentError
+from tfcffi.graph import nest
+from tfcffi.graph.bodies import Body
+from tfcffi.graph.building import GraphScope, block, is_unseeded
+from tfcffi.graph.function import Function, to_function
+from tfcffi.graph.graph import Graph
+from tfcffi.graph.operation import Operation, Output
+from tfcffi.graph.spec import Spec
+
+# Stateful ops that change nothing that another op can see, so they need no order among themselves.
+_READS = frozenset(
+    {
+        "LookupTableFindV2",
+        "LookupTableSizeV2",
+        "ReadVariableOp",
+        "ResourceGather",
+        "ResourceGatherNd",
+        "VariableShape",
+    }
+)
+_IDENTITY = Op("Identity")
+_serials = itertools.count()
+
+
+def spec_of(value: Any) -> Spec:
+    """The spec of a tensor or output, with what it holds if it is a resource or variant."""
+    if type(value) is Output:
+        return value.spec
+    typed, _ = getattr(value, "_origin", (None, 0))
+    if typed is None or typed.schema.name != "VarHandleOp":
+        return Spec(value.shape, value.dtype)
+    held = _variable_data(typed.attrs["dtype"], typed.attrs["shape"])
+    return Spec((), dtypes.resource, handle_data=held)
+
+
+@functools.lru_cache(maxsize=512)
+def _variable_data(dtype: DType, shape: Shape) -> bytes:
+    data = protos.CppShapeInferenceResult.HandleData(is_set=True)
+    shapes.to_proto(shape, data.shape_and_type.add(dtype=dtype.number).shape)
+    return data.SerializeToString()  # type: ignore[no-any-return]
+
+
+@functools.lru_cache(maxsize=512)
+def _placeholder(dtype: DType, shape: Shape) -> Op:
+    return Op("Placeholder", dtype=dtype, shape=shape)
+
+
+def _identifier(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
+
+
+class Trace(Graph):
+    """A graph that captures the values it uses from outside, and keeps effects in program order."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.name = name
+        self.is_random = self.is_seeded = self._is_finished = False
+        self.captures: list[Any] = []
+        self._settings = scope.current_scope().settings._replace(device="")
+        self._builder = GraphScope(self, self._settings)
+        self._arguments: list[Output] = []
+        self._placeholders: set[Operation] = set()
+        self._captured: dict[Any, Output] = {}
+        self._constants: dict[Any, Output] = {}
+        self._last_write: list[Operation] = []
+        self._reads: list[Operation] = []
+
+    def argument(self, spec: Spec) -> Output:
+        """A new input."""
+        self._arguments.append(self._input(spec, spec.name or "input"))
+        return self._arguments[-1]
+
+    def _input(self, spec: Spec, name: str) -> Output:
+        op = _placeholder(spec.dtype, spec.shape)
+        with block(self, prefix="", controls=(), colocated=()):
+            output: Output = self._builder.apply(op, (), _identifier(name) or "input")
+        output._shape = spec.shape
+        output._set_handle_data(spec.handle_data)
+        self._placeholders.add(output.operation)
+        return output
+
+    def run(self, function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+        """Call `function` with its ops going to this trace."""
+        try:
+            with scope.using(self._builder):
+                return function(*arguments, **named)
+        except BaseException:
+            self._is_finished = True
+            raise
+
+    def value(self, result: Any, dtype: DType | None = None) -> Output:
+        """Anything that ops take as an output of this trace; `dtype` is for what has none."""
+        if type(result) is not Output:
+            result = self.run(as_value, result, dtype)
+        return self._own(result)
+
+    def after_effects(self, output: Output) -> Output:
+        """`output`, held back until every stateful op so far has run."""
+        if not (self._reads or self._last_write):
+            return output
+        with self.control_dependencies(self._reads or self._last_write):
+            return self._builder.apply(_IDENTITY, [output])  # type: ignore[no-any-return]
+
+    def capture(self, value: Any) -> Output:
+        """The input that stands for a tensor, or for an output of another graph."""
+        output = self._captured.get(value)
+        if output is None:
+            output = self._captured[value] = self._input(spec_of(value), "captured")
+            self.captures.append(value)
+        return output
+
+    def finish(
+        self,
+        outputs: Sequence[Output],
+        shared: Sequence[Any] | None = None,
+        *,
+        jit_compile: bool = False,
+    ) -> ConcreteFunction:
+        """The Function. With `shared`, those captures are plain inputs, in that order."""
+        inputs = [*self._arguments, *map(self.capture, self.captures if shared is None else shared)]
+        self._is_finished = True
+        operations = [each for each in self.operations if each not in self._placeholders]
+        # A later write by the caller must wait for the last reads too.
+        body = Body(self, inputs, outputs, operations, self._reads or self._last_write)
+        name = f"__traced_{_identifier(self.name)[:64]}_{next(_serials)}"
+        function = ConcreteFunction(
+            to_function(body, name, append_hash=True), body=body, library=self._functions
+        )
+        function.captures = self.captures if shared is None else []
+        function._is_random, function._is_seeded = self.is_random, self.is_seeded
+        function._layout = nest.flatten([None] * len(outputs))[1], [True] * len(outputs)
+        if jit_compile:
+            function.set_attr("_XlaMustCompile", True)
+            function.set_attr("_noinline", True)
+        # This graph is in reference cycles, which would delay the freeing of all that these hold.
+        self.captures, self._captured, self._constants = [], {}, {}
+        self._settings = self._builder.settings = scope.Settings()
+        return function
+
+    def _scope(self, settings: scope.Settings) -> GraphScope:
+        self._refuse_if_finished()
+        return super()._scope(settings)
+
+    def _refuse_if_finished(self) -> None:
+        if self._is_finished:
+            raise InvalidArgumentError(
+                f"A symbolic value was used after the trace of {self.name!r} had ended. Return it "
+                "from that function, branch or loop body instead of storing it"
+            )
+
+    def _own(self, value: Any) -> Output:
+        if type(value) is Output:
+            graph = value.operation.graph
+            if graph is self:
+                return value
+            if isinstance(graph, Trace):
+                graph._refuse_if_finished()
+        known = self._captured.get(value)
+        if known is not None:
+            return known
+        # Shape inference sees only constants. No tape watches integers, so these can become one.
+        if value.dtype is dtypes.int32 or value.dtype is dtypes.int64:
+            is_constant = type(value) is not Output or value.operation.type == "Const"
+            if is_constant and value.size <= SHORT_LIST and not _is_on_a_device(value):
+                array = value.constant_value() if type(value) is Output else value.numpy()
+                return self._builder.add_constant(array, value.dtype)
+        return self.capture(value)
+
+    def _constant(self, builder: GraphScope, value: Any, dtype: DType | None) -> Output:
+        literal = literal_key(value)
+        if literal is None:
+            return builder.add_constant(value, dtype)
+        key = literal, dtype, builder.settings.device
+        if key not in self._constants:
+            self._constants[key] = builder.add_constant(value, dtype)
+        return self._constants[key]
+
+    def _node_for(self, op: Op) -> Op:
+        """As in eager code, each call makes its own variable, table or iterator."""
+        return (resources.is_unnamed(op) and resources.owned_by_handle(op)) or op
+
+    def _controls_for(self, op: Op, typed: TypedOp) -> Sequence[Operation]:
+        if not _has_effects(op, typed):
+            return ()
+        return self._last_write if op.name in _READS else self._reads or self._last_write
+
+    def _added(self, operation: Operation, typed: TypedOp) -> None:
+        op = operation.op
+        if is_unseeded(typed):
+            self.is_random = True
+            self.is_seeded |= bool(seeds.seed_attrs(typed, None))
+        for function in op.functions:
+            self.is_random |= getattr(function, "_is_random", False)
+            self.is_seeded |= getattr(function, "_is_seeded", False)
+        if not _has_effects(op, typed):
+            return
+        if op.name in _READS:
+            self._reads.append(operation)
+        else:
+            self._last_write, self._reads = [operation], []
+
+
+def _is_on_a_device(value: Any) -> bool:
+    """Whether a tensor may be one that cannot be read, as on a custom device or a worker."""
+    return type(value) is not Output and not value.context._is_plain
+
+
+def _has_effects(op: Op, typed: TypedOp) -> bool:
+    if not op.schema.is_stateful:
+        calls = op.functions and op.name in ("PartitionedCall", "StatelessIf", "StatelessWhile")
+        return bool(calls) and any(getattr(each, "is_stateful", True) for each in op.functions)
+    # A random op's state is its own, and DeepCopy is stateful only so that it is never merged.
+    is_private = op.name == "DeepCopy" or "seed2" in typed.attrs
+    return not is_private or dtypes.resource in typed.input_dtypes
+
+
+class ConcreteFunction(Function):
+    """One trace of a Python function. It takes flat inputs, and gives nested results."""
+
+    _is_random: bool
+    _is_seeded: bool
+    # The results' structure, and which of its leaves are values rather than None.
+    _layout: tuple[nest.Structure, list[bool]]
+
+    @property
+    def structured_outputs(self) -> Any:
+        """The specs of its results, nested as the Python function returned them."""
+        return self.pack(self.outputs)
+
+    def pack(self, results: Sequence[Any]) -> Any:
+        """Flat results, nested as the Python function returned them."""
+        structure, valued = self._layout
+        if len(results) != len(valued):
+            results = nest.spread(results, valued)
+        return results[0] if structure is None else nest.pack(structure, results)
+
+    def __call__(self, *inputs: Any, name: str | None = None) -> Any:
+        """Apply it in the current scope to one value for each of `inputs`."""
+        return self.pack(self.call(self._checked(inputs), name))
+
+
+def is_value(result: Any) -> bool:
+    """Whether a traced function's result has a value. Eagerly, an Operation would be None."""
+    return result is not None and type(result) is not Operation
+
+
+def trace(
+    function: Callable[..., Any], specs: Iterable[Spec], name: str, *, jit_compile: bool = False
+) -> ConcreteFunction:
+    """Trace `function(*inputs)` with one symbolic input for each spec."""
+    graph = Trace(name)
+    leaves, structure = nest.flatten(graph.run(function, *map(graph.argument, specs)))
+    valued = [is_value(each) for each in leaves]
+    outputs = [graph.value(each) for each in itertools.compress(leaves, valued)]
+    concrete = graph.finish(outputs, jit_compile=jit_compile)
+    concrete._layout = structure, valued
+    return concrete
