@@ -94,12 +94,17 @@ def test_a_checkpoint_is_saved_replaced_and_restored(root):
         assert_same(variable.numpy(), values)
 
 
-def test_models_and_checkpoints_can_be_directly_under_the_scheme(faulty, exported):
+def test_models_and_checkpoints_can_be_directly_under_the_scheme(
+    faulty, exported, tmp_path, monkeypatch
+):
     scheme = faulty[1]
+    monkeypatch.chdir(tmp_path)
     upload(exported, f"{scheme}m")
     assert_predicts(f"{scheme}m")
-    tfc.Checkpoint.save(f"{scheme}weights", {"w": tfc.tensor(WEIGHTS)})
-    assert_same(tfc.Checkpoint(f"{scheme}weights")["w"], WEIGHTS)
+    for values in (WEIGHTS, -WEIGHTS):
+        tfc.Checkpoint.save(f"{scheme}weights", {"w": tfc.tensor(values)})
+        assert_same(tfc.Checkpoint(f"{scheme}weights")["w"], values)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_failed_checkpoint_upload_leaves_the_old_one(faulty):

@@ -63,6 +63,12 @@ def local_path(path: AnyPath) -> str | None:
     return None if scheme else rest
 
 
+def parent(path: AnyPath) -> str:
+    """The directory that a path is in, which for "scheme://name" is "scheme://"."""
+    scheme, rest = split_scheme(path)
+    return f"{scheme}://" * bool(scheme) + os.path.dirname(rest.rstrip("/") or rest)
+
+
 def _run(function: Callable[..., _Result], path: AnyPath, *arguments: Any) -> _Result:
     """Call `function` with the encoded path. Remote storage can stall, so Ctrl-C ends that wait."""
     scheme = split_scheme(path)[0]
@@ -206,12 +212,11 @@ def mkdir(path: AnyPath) -> None:
 
 def makedirs(path: AnyPath) -> None:
     """Create a directory and its missing parents. It may exist already."""
-    scheme, rest = split_scheme(path)
     if isdir(path):
         return
-    parent = rest.rstrip("/").rpartition("/")[0]
-    if parent:
-        makedirs(f"{scheme}://{parent}" if scheme else parent)
+    above = parent(path)
+    if split_scheme(above)[1].strip("/"):
+        makedirs(above)
     try:
         mkdir(path)
     except FileExistsError:
