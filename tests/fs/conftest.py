@@ -111,12 +111,16 @@ def faulty():
         yield filesystem, scheme
 
 
-@pytest.fixture(params=["local", "memory", "cached", "gcs", "s3"])
+@pytest.fixture(params=["local", "memory", "cached", "wrapped", "gcs", "s3"])
 def root(request):
     """An empty directory on each kind of storage."""
     with contextlib.ExitStack() as stack:
         if request.param == "local":
             directory = request.getfixturevalue("posix")
+        elif request.param == "wrapped":
+            folder = str(request.getfixturevalue("tmp_path"))
+            wrapper = fsspec.filesystem("dir", path=folder, fs=fsspec.filesystem("file"))
+            directory = stack.enter_context(registered(wrapper)) + "top"
         elif request.param == "gcs":
             directory = request.getfixturevalue("make_gcs")()[1]
         else:

@@ -49,6 +49,12 @@ def test_an_unknown_scheme_is_named():
             function("nowhere://a/b")
 
 
+@pytest.mark.parametrize("path", ["file://", "file://name", "file://tmp/name"])
+def test_a_file_uri_that_lacks_its_third_slash_is_refused(path):
+    with pytest.raises(errors.InvalidArgumentError, match="file:///"):
+        fs.stat(path)
+
+
 def test_replacing_keeps_links_and_permissions(local, tmp_path):
     (tmp_path / "real").write_text("old")
     (tmp_path / "real").chmod(0o640)

@@ -58,9 +58,15 @@ def split_scheme(path: AnyPath) -> tuple[str, str]:
 def local_path(path: AnyPath) -> str | None:
     """The operating system's name for a plain or file:// path; None for any other scheme."""
     scheme, rest = split_scheme(path)
-    if scheme == "file":
-        return "/" + rest.partition("/")[2]
-    return None if scheme else rest
+    if scheme != "file":
+        return None if scheme else rest
+    host, slash, below = rest.partition("/")
+    # The runtime would drop the first component without a word, and act on another path.
+    if host not in ("", "localhost") or not slash:
+        raise errors.InvalidArgumentError(
+            f"file://{rest} is not a local path; an absolute one starts with file:///"
+        )
+    return slash + below
 
 
 def parent(path: AnyPath) -> str:
@@ -71,8 +77,8 @@ def parent(path: AnyPath) -> str:
 
 def _run(function: Callable[..., _Result], path: AnyPath, *arguments: Any) -> _Result:
     """Call `function` with the encoded path. Remote storage can stall, so Ctrl-C ends that wait."""
-    scheme = split_scheme(path)[0]
-    if scheme in ("", "file") or scheme in servers:  # Python's own waits hear Ctrl-C.
+    # A server's waits are Python's own, which hear it.
+    if local_path(path) is not None or split_scheme(path)[0] in servers:
         return function(c_string(path), *arguments)
     return in_background(function, c_string(path), *arguments)
 
