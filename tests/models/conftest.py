@@ -18,7 +18,7 @@ def exported(tmp_path_factory):
     result = subprocess.run(
         [sys.executable, script, folder / "first"], capture_output=True, text=True, timeout=300
     )
-    assert result.returncode == 0, result.stderr
+    assert result.returncode == 0, result.stderr[-2000:]
     return (folder / "first").rename(folder / "models")
 
 

@@ -205,9 +205,12 @@ def checkpoints():
     root.save(str(ROOT / "object_checkpoint" / "ckpt"))
     with tf.Graph().as_default(), v1.Session() as session:
         parts = v1.fixed_size_partitioner(2)
-        v1.get_variable("w", shape=[4], initializer=v1.constant_initializer([1, 2]), partitioner=parts)
+        v1.get_variable(
+            "w", shape=[4], initializer=v1.constant_initializer([1, 2]), partitioner=parts
+        )
         session.run(v1.global_variables_initializer())
         for version in (1, 2):
+            (ROOT / f"format_{version}").mkdir()
             saver = v1.train.Saver(write_version=version)
             saver.save(session, str(ROOT / f"format_{version}" / "model.ckpt"))
 

@@ -35,7 +35,9 @@ def _read_argument(argument: str, specs: Mapping[str, Any]) -> Iterator[tuple[st
     key = key.strip()
     names_file = _FILE.fullmatch(argument) and files.exists(argument) and key not in specs
     if equals and not names_file and not argument.startswith(("{", "[", "@")):
-        value = _read_value(text, key, specs.get(key))
+        value = _read_value(
+            text, key, specs.get(key) if key in specs else specs.get(key.removesuffix(":0"))
+        )
         yield key, _member(value, key, text) if _is_collection(value) else value
         return
     only = next(iter(specs)) if len(specs) == 1 else ""

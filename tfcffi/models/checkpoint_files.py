@@ -109,7 +109,7 @@ def literal_prefix(prefix: str, user: object) -> str:
     import tempfile
 
     links, creator = tempfile.mkdtemp(prefix="tfcffi-"), os.getpid()
-    weakref.finalize(user, lambda: os.getpid() == creator and shutil.rmtree(links, True))
+    weakref.finalize(user, lambda: shutil.rmtree(links, True) if os.getpid() == creator else None)
     for ending in ["", *(f".{each}" for each in members(prefix))]:
         os.symlink(prefix + ending, f"{links}/checkpoint{ending}")
     return f"{links}/checkpoint"

@@ -16,8 +16,8 @@ from tfcffi.errors import ClosedError, InvalidArgumentError
 from tfcffi.graph.calls import milliseconds
 from tfcffi.graph.session import Session
 from tfcffi.models import loading, meta_graphs
-from tfcffi.models.paths import as_text, blaming, listing
-from tfcffi.models.signature import NOTHING, Signature
+from tfcffi.models.paths import as_text, listing
+from tfcffi.models.signature import NOTHING, Signature, read_signatures
 
 DEFAULT_SIGNATURE = "serving_default"
 
@@ -144,13 +144,9 @@ class SavedModel:
         source = self._source
         with source.lock:
             if self._signatures is None:
-                meta_graph = source.meta_graph()
-                filling = meta_graphs.self_filling_tensors(meta_graph)
-                with blaming(f"Cannot read the signatures in {source.file}"):
-                    by_key = {
-                        key: Signature(key, each, filling, source.session, self._timeout)
-                        for key, each in meta_graphs.signature_defs(meta_graph).items()
-                    }
+                by_key = read_signatures(
+                    source.meta_graph(), source.file, source.session, self._timeout
+                )
                 self._signatures = Signatures(by_key)
             return self._signatures
 
@@ -228,10 +224,9 @@ class SavedModel:
         if not self._lazy:
             raise TypeError("Only a SavedModel made with lazy=True can be pickled or copied")
         source = self._source
-        options = {"tags": source.tags, "optimize": source.optimize, "config": source.config}
-        return functools.partial(SavedModel, lazy=True, timeout=self._timeout, **options), (
-            self.path,
-        )
+        options: Any = {"tags": source.tags, "optimize": source.optimize, "config": source.config}
+        again = functools.partial(SavedModel, lazy=True, timeout=self._timeout, **options)
+        return again, (self.path,)
 
     def __repr__(self) -> str:
         return f"<{'closed ' * self.closed}SavedModel {self._source.path!r}>"

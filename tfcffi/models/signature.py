@@ -19,7 +19,8 @@ from tfcffi.graph.calls import Call
 from tfcffi.graph.operation import Output
 from tfcffi.graph.session import Session
 from tfcffi.graph.spec import Spec
-from tfcffi.models.paths import listing
+from tfcffi.models import meta_graphs
+from tfcffi.models.paths import blaming, listing
 from tfcffi.models.ports import CompositeSpec, Port
 
 NOTHING: Any = object()
@@ -159,6 +160,18 @@ class _Adapter:
             raise InvalidArgumentError(
                 f"The inputs {listing(keys)} are one tensor in this model, so they must be equal"
             )
+
+
+def read_signatures(
+    meta_graph: Any, model_file: str, session: Callable[[], Session], timeout: float | None
+) -> dict[str, Signature]:
+    """A meta graph's signatures, which will get their session from `session()` when called."""
+    self_filling = meta_graphs.self_filling_tensors(meta_graph)
+    with blaming(f"Cannot read the signatures in {model_file}"):
+        return {
+            key: Signature(key, each, self_filling, session, timeout)
+            for key, each in meta_graphs.signature_defs(meta_graph).items()
+        }
 
 
 def _ports(infos: Any) -> dict[str, Port]:

@@ -1,0 +1,90 @@
+"""`tfcffi run`."""
+
+import argparse
+import posixpath
+from typing import Any
+
+from tfcffi.cli import artefacts, outputs
+from tfcffi.cli.inputs import read_inputs
+from tfcffi.core import files
+from tfcffi.errors import InvalidArgumentError, NotFoundError
+from tfcffi.graph.graph import Graph
+from tfcffi.graph.session import Session
+from tfcffi.models.paths import as_text, listing
+from tfcffi.models.saved_model import SavedModel
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("path", help="a SavedModel or a frozen GraphDef; run only those that you trust")
+    add(
+        "inputs",
+        nargs="*",
+        default=[],
+        metavar="KEY=VALUE",
+        help="VALUE is a number, a list, text, FILE.npy, FILE.npz[NAME], FILE.json, @FILE for "
+        "raw bytes, or - for JSON on standard input. Without KEY=, it is the only input, or an "
+        ".npz or JSON object of several",
+    )
+    add("-s", "--signature", help="the signature to call; by default, serving_default")
+    add("--tags", help="the tags of the graph to load, between commas")
+    add("--fetch", action="append", metavar="NAME", help="an output to give; by default, all")
+    add("--optimize", action="store_true", help="turn read-only variables into constants")
+    add("--timeout", type=float, metavar="SECONDS", help="give up on the call after this long")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("-o", "--output", metavar="FILE.npz", help="write the outputs to this file")
+    form.add_argument("--json", action="store_true", help="print the outputs in full, as JSON")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    path = as_text(arguments.path)
+    kind = artefacts.kind_of(path)
+    if kind == "checkpoint":
+        raise InvalidArgumentError(f"{path} is a checkpoint, which holds values but cannot run")
+    if arguments.output is not None:
+        _check_destination(arguments.output)
+    arrays = outputs.flattened((_run_graph if kind == "graph" else _run_model)(path, arguments))
+    if arguments.output is not None:
+        outputs.save_arrays(arguments.output, arrays)
+    elif arguments.json:
+        outputs.print_json(arrays)
+    else:
+        outputs.print_arrays(arrays)
+
+
+def _check_destination(path: str) -> None:
+    """Refuse before the run, which may be long."""
+    if not path.lower().endswith(".npz"):
+        raise InvalidArgumentError(f"--output writes an .npz file, so {path} must end in .npz")
+    folder = posixpath.dirname(as_text(path))
+    if files.local_path(folder) and not files.isdir(folder):
+        raise NotFoundError(f"Cannot write {path}: the folder {folder} does not exist")
+
+
+def _run_model(path: str, arguments: argparse.Namespace) -> dict[str, Any]:
+    options = {name: getattr(arguments, name) for name in ("tags", "optimize", "timeout")}
+    model, key = SavedModel(path, lazy=True, **options), arguments.signature
+    if key is not None and key not in model.signatures:
+        raise NotFoundError(f"{path} has no signature {key!r}, only {listing(model.signatures)}")
+    signature = model.default_signature if key is None else model.signatures[key]
+    wanted = arguments.fetch or signature.outputs
+    if unknown := [name for name in wanted if name not in signature.outputs]:
+        raise NotFoundError(
+            f"There is no output {listing(unknown)}, only {listing(signature.outputs)}"
+        )
+    results = signature(read_inputs(arguments.inputs, signature.inputs))
+    return {name: results[name] for name in wanted}
+
+
+def _run_graph(path: str, arguments: argparse.Namespace) -> dict[str, Any]:
+    if arguments.signature is not None or arguments.tags is not None:
+        raise InvalidArgumentError(f"{path} is a graph, which has no signatures or tags")
+    graph = Graph.load(path)
+    fetches = {
+        name: graph.output(name) for name in arguments.fetch or artefacts.graph_outputs(graph)
+    }
+    if not fetches:
+        raise InvalidArgumentError(f"{path} has no obvious output; name one with --fetch")
+    feeds = read_inputs(arguments.inputs, artefacts.graph_inputs(graph))
+    with Session(graph, soft_placement=True) as session:
+        return session.run(fetches, feeds, timeout=arguments.timeout)  # type: ignore[no-any-return]
