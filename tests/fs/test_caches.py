@@ -3,6 +3,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import fsspec
 import pytest
 from fs_support import OPS, Clock, Faulty, raising, reading, registered
 from hypothesis import given
@@ -181,6 +182,15 @@ def test_others_changes_are_read_at_once_and_stat_sees_them_in_time():
         root = ffi.new("char[]", scheme.encode())
         OPS.flush_caches(ffi.new("TF_Filesystem *", [root]))
         assert (caches["block_cache"].size, caches["stat_cache"].get(f"{scheme}f")) == (0, None)
+
+
+@pytest.mark.parametrize("kind", ["simplecache", "filecache", "blockcache"])
+def test_a_write_is_visible_through_fsspecs_own_caches(kind, tmp_path):
+    wrapper = fsspec.filesystem(kind, target_protocol="file", cache_storage=str(tmp_path / "cache"))
+    with registered(wrapper) as scheme:
+        for contents in (b"old", b"new"):
+            fs.write(f"{scheme}{tmp_path}/f", contents)
+            assert fs.read(f"{scheme}{tmp_path}/f") == contents
 
 
 def test_putting_resets_a_values_age_and_getting_does_not():

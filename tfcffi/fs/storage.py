@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import os
 import posixpath
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -67,6 +68,14 @@ class Storage:
             self.block_cache.remove(self.uri(path))
         for each in lineage(path):
             self.forget_stat(each)
+        if hasattr(type(self.filesystem), "pop_from_cache"):
+            self._drop_local_copy(self.name(path))
+
+    def _drop_local_copy(self, name: str) -> None:
+        """fsspec's caching filesystems miss a rename, and "simplecache" ignores being told."""
+        self.filesystem.pop_from_cache(name)
+        if isinstance(copy := self.filesystem._check_file(name), str):
+            os.remove(copy)
 
     def forget_stat(self, path: str) -> None:
         """Have the next stat of a path go to the storage."""
