@@ -1,36 +1,45 @@
 """GraphDef files, binary and text."""
 
+import contextlib
 import os
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
 from tfcffi import protos
-from tfcffi.errors import DataLossError, Error, InvalidArgumentError, NotFoundError
+from tfcffi.core import files
+from tfcffi.errors import DataLossError, Error, InvalidArgumentError
 
 _Graph = TypeVar("_Graph")
-# A binary GraphDef starts with a field's tag and a length; text with a comment or a field's name.
-_TEXT = re.compile(rb"(\xef\xbb\xbf)?(\s|#[^\0\n]*\n)*(node|library|versions?|debug_info)\s*[:{<]")
+# Each node of a binary GraphDef starts with a control character, or has one before its op.
+_CONTROL_CHARACTER = re.compile(rb"[\0-\x08\x0e-\x1f]")
 
 
-def load(path: str | os.PathLike[str], build: Callable[[Any], _Graph]) -> _Graph:
+def load(path: files.AnyPath, build: Callable[[Any], _Graph]) -> _Graph:
     """`build` of the GraphDef in a file, with the file's name on any error."""
-    path = os.fspath(path)
+    name = os.fsdecode(path)
+    if files.isdir(path):
+        raise InvalidArgumentError(f"{name} is a folder; open a SavedModel with `SavedModel`")
+    data = files.read(path)
     try:
-        data = Path(path).read_bytes()
-    except FileNotFoundError:
-        raise NotFoundError(f"{path} does not exist") from None
-    except IsADirectoryError:
-        raise InvalidArgumentError(f"{path} is a folder; for a SavedModel use SavedModel") from None
-    if not data:
-        raise DataLossError(f"{path} is empty")
-    try:
-        return build(_from_text(data) if _TEXT.match(data) else data)
+        if not data or data.isspace():
+            raise DataLossError("it is empty")
+        return build(data if _CONTROL_CHARACTER.search(data) else _from_text(data))
     except Error as error:
+        if container := _container_of_graph(name, data):
+            raise InvalidArgumentError(f"{name} is not a GraphDef but {container}") from None
         if error.message.startswith("Invalid GraphDef"):
-            raise DataLossError(f"{path} is damaged, or is not a GraphDef") from None
-        raise type(error)(f"{path}: {error.message}") from None
+            raise DataLossError(f"{name} is damaged, or is not a GraphDef") from None
+        raise type(error)(f"Cannot load {name}: {error.message}") from None
+
+
+def _container_of_graph(name: str, data: bytes) -> str | None:
+    if os.path.basename(name).startswith("saved_model.pb"):
+        return "part of a SavedModel; open its folder with `SavedModel`"
+    with contextlib.suppress(Error):
+        if name.endswith(".meta") and protos.parse(data, "MetaGraphDef").graph_def.node:
+            return "a MetaGraphDef; parse it with `protos`, and pass on its `graph_def`"
+    return None
 
 
 def _from_text(data: bytes) -> Any:
@@ -39,21 +48,13 @@ def _from_text(data: bytes) -> Any:
     try:
         return text_format.Parse(data.decode("utf-8-sig"), protos.GraphDef())
     except (text_format.ParseError, UnicodeDecodeError, RecursionError) as error:
-        raise DataLossError(f"not a valid text GraphDef: {str(error)[:200]}") from None
+        raise DataLossError(f"it is not a text GraphDef: {str(error)[:200]}") from None
 
 
-def save(path: str | os.PathLike[str], data: bytes, text: bool | None) -> None:
-    """Write a serialised GraphDef so that a failure leaves any earlier file as it was."""
-    target = Path(path).resolve()
-    if Path(path).name.endswith("txt") if text is None else text:
+def save(path: files.AnyPath, data: bytes, text: bool | None) -> None:
+    """Write a serialised GraphDef."""
+    if os.fsdecode(path).endswith("txt") if text is None else text:
         from google.protobuf import text_format
 
         data = text_format.MessageToBytes(protos.GraphDef.FromString(data))
-    partial = target.with_name(f".{os.urandom(8).hex()}.partial")
-    try:
-        partial.write_bytes(data)
-        partial.replace(target)
-    except OSError as error:
-        raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
-        partial.unlink(missing_ok=True)
+    files.write(path, data)

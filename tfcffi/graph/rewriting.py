@@ -8,6 +8,9 @@ from tfcffi import protos
 revision = 0
 """How often a graph pass or a Python kernel has been added, replaced or removed."""
 
+clusters_on_cpu = False
+"""Whether XLA's automatic clustering covers the CPU. `configure_xla` sets it."""
+
 on_change: list[Callable[[], object]] = []
 
 
@@ -30,4 +33,6 @@ def for_passes(config: bytes) -> Any:
     rewrites = proto.graph_options.rewrite_options
     if rewrites.min_graph_nodes <= 0:
         rewrites.min_graph_nodes = least_nodes()
+    if clusters_on_cpu:
+        proto.graph_options.optimizer_options.cpu_global_jit = True
     return proto

@@ -1,6 +1,6 @@
 """Walking a dataset that `ops.*Dataset` built."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tfcffi import ops
@@ -14,14 +14,11 @@ _READING_RECORDS = ("TFRecordDataset", "TextLineDataset", "FixedLengthRecordData
 
 def element_specs(dataset: Tensor) -> list[Spec]:
     """The parts of a dataset's elements, as the op that made it declared them."""
-    typed, index = getattr(dataset, "_origin", (None, 0))
-    name: str = typed.schema.name if typed else ""
-    attrs: Mapping[str, Any] = typed.attrs if typed else {}
-    function = typed and typed.schema.function
-    while function:
-        output = function.body.outputs[index]
-        operation, index = output.operation, output.index
-        name, attrs, function = operation.type, operation.attrs, operation.op.schema.function
+    op, _ = getattr(dataset, "_origin", (None, ()))
+    while op and op.schema.function:
+        made = [each for each in op.schema.function.body.outputs if each.dtype is dtypes.variant]
+        op = made[0].operation.op if len(made) == 1 else None
+    name, attrs = (op.name, op.attrs) if op else ("", {})
     if name.startswith(_READING_RECORDS):
         return [Spec((), dtypes.string)]
     types = attrs.get("output_types") or attrs.get("Toutput_types")

@@ -46,10 +46,10 @@ def spec_of(value: Any) -> Spec:
     """The spec of a tensor or output, with what it holds if it is a resource or variant."""
     if type(value) is Output:
         return value.spec
-    typed, _ = getattr(value, "_origin", (None, 0))
-    if typed is None or typed.schema.name != "VarHandleOp":
+    op, _ = getattr(value, "_origin", (None, ()))
+    if op is None or op.name != "VarHandleOp":
         return Spec(value.shape, value.dtype)
-    held = _variable_data(typed.attrs["dtype"], typed.attrs["shape"])
+    held = _variable_data(op.attrs["dtype"], op.attrs["shape"])
     return Spec((), dtypes.resource, handle_data=held)
 
 
@@ -182,7 +182,7 @@ class Trace(Graph):
         # Shape inference sees only constants. No tape watches integers, so these can become one.
         if value.dtype is dtypes.int32 or value.dtype is dtypes.int64:
             is_constant = type(value) is not Output or value.operation.type == "Const"
-            if is_constant and value.size <= SHORT_LIST and not _is_on_a_device(value):
+            if is_constant and value.size <= SHORT_LIST and _is_at_hand(value):
                 array = value.constant_value() if type(value) is Output else value.numpy()
                 return self._builder.add_constant(array, value.dtype)
         return self.capture(value)
@@ -221,9 +221,9 @@ class Trace(Graph):
             self._last_write, self._reads = [operation], []
 
 
-def _is_on_a_device(value: Any) -> bool:
-    """Whether a tensor may be one that cannot be read, as on a custom device or a worker."""
-    return type(value) is not Output and not value.context._is_plain
+def _is_at_hand(value: Any) -> bool:
+    """A tensor on a custom device may have no one value to read."""
+    return type(value) is Output or value._kind.device is None
 
 
 def _has_effects(op: Op, typed: TypedOp) -> bool:
