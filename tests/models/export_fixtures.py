@@ -86,7 +86,9 @@ def control_flow():
             "switched": tf.switch_case(tf.size(x) - 2, [lambda: x, lambda: x - module.shift]),
             "counted": times(module.count, x) + times(module.scale, x),
             "picked": module.grid.gather_nd([[1, 0]]),
-            "batched": tf.gather(module.grid, [1, 0], batch_dims=1),
+            "batched": tf.raw_ops.ResourceGather(
+                resource=module.grid.handle, indices=[1, 0], dtype=tf.float32, batch_dims=1
+            ),
             "compiled": compiled(x),
         }
 
@@ -101,14 +103,11 @@ def control_flow():
 
 
 def defaults():
-    @tf.function(autograph=False)
-    def serve(x, factor=2.0):
-        return {"y": x * factor}
-
-    module = tf.Module()
-    module.serve = serve
-    concrete = serve.get_concrete_function(VECTOR, tf.TensorSpec([], name="factor"))
-    save("defaults", module, concrete, [("serving_default", {"x": X, "factor": np.float32(3)})])
+    two = tf.constant(2.0)
+    serve = traced(
+        lambda x, factor=two: {"y": x * factor}, VECTOR, tf.TensorSpec([], name="factor")
+    )
+    save("defaults", tf.Module(), serve, [("serving_default", {"x": X, "factor": np.float32(3)})])
 
 
 def keras_convolution():
@@ -208,10 +207,11 @@ def checkpoints():
         v1.get_variable(
             "w", shape=[4], initializer=v1.constant_initializer([1, 2]), partitioner=parts
         )
+        whole = v1.Variable([1.0, 2.0, 1.0, 2.0])
         session.run(v1.global_variables_initializer())
         for version in (1, 2):
             (ROOT / f"format_{version}").mkdir()
-            saver = v1.train.Saver(write_version=version)
+            saver = v1.train.Saver({"w": whole} if version == 1 else None, write_version=version)
             saver.save(session, str(ROOT / f"format_{version}" / "model.ckpt"))
 
 

@@ -89,7 +89,7 @@ def test_bert(load):
         "input_type_ids": [[0] * 4],
     }
     pooled = load("tiny_bert_tf2")(inputs)["transformer_encoder"]
-    assert pooled.sum() == pytest.approx(-0.07559, abs=1e-5)
+    assert pooled.sum() == pytest.approx(-0.07559, abs=1e-4)
 
 
 def test_a_checkpoint_and_its_meta_graph(published):

@@ -1,7 +1,6 @@
 """`tfcffi run`."""
 
 import argparse
-import posixpath
 from typing import Any
 
 from tfcffi.cli import artefacts, outputs
@@ -56,7 +55,7 @@ def _check_destination(path: str) -> None:
     """Refuse before the run, which may be long."""
     if not path.lower().endswith(".npz"):
         raise InvalidArgumentError(f"--output writes an .npz file, so {path} must end in .npz")
-    folder = posixpath.dirname(as_text(path))
+    folder = files.parent(as_text(path))
     if files.local_path(folder) and not files.isdir(folder):
         raise NotFoundError(f"Cannot write {path}: the folder {folder} does not exist")
 

@@ -104,7 +104,7 @@ class Checkpoint(Closeable, Mapping[str, Array]):
             variables: Dicts, lists and tuples of `Variable`, nested as they were for `save`.
             partial: Allow the checkpoint to hold keys that `variables` does not ask for.
         """
-        _require_eager("restored")
+        require_eager("A checkpoint cannot be restored")
         wanted = {}
         for key, variable in _flatten(variables).items():
             if not isinstance(variable, Variable):
@@ -156,7 +156,7 @@ class Checkpoint(Closeable, Mapping[str, Array]):
                 A key is the path to its value, such as "layers/0/kernel". A list that holds only
                 Python numbers or strings is one value.
         """
-        _require_eager("saved")
+        require_eager("A checkpoint cannot be saved")
         path = as_text(prefix)
         if os.fsdecode(prefix).endswith("/"):
             raise InvalidArgumentError(
@@ -188,9 +188,10 @@ def on_host(value: Any) -> Tensor:
     return creation.move_to_context(made, default_context())
 
 
-def _require_eager(done: str) -> None:
+def require_eager(refusal: str) -> None:
+    """Raise unless values are at hand, as they are outside a trace or Graph."""
     if not current_scope().is_eager:
-        raise FailedPreconditionError(f"A checkpoint cannot be {done} inside a trace or Graph")
+        raise FailedPreconditionError(f"{refusal} inside a trace or Graph")
 
 
 def _open(prefix: bytes) -> Pointer:

@@ -30,7 +30,7 @@ def find_prefix(path: str) -> str:
     if not files.exists(path):
         raise NotFoundError(f"There is no checkpoint at {path}: {path}.index does not exist")
     refuse_foreign_format(path)
-    folder, name = posixpath.split(path)
+    folder, name = files.parent(path), posixpath.basename(path)
     # The oldest format keeps a whole checkpoint in one file.
     return _in_folder(folder) if name == STATE_FILE else path
 
@@ -44,7 +44,7 @@ def _in_folder(folder: str) -> str:
         # The note often holds an absolute path from the machine that trained the model.
         name = re.split(r"[/\\]", noted)[-1]
         if name in prefixes or name in names:
-            return f"{folder}/{name}"
+            return posixpath.join(folder, name)
         if not files.split_scheme(noted)[0]:
             elsewhere = posixpath.join(folder, noted)
             if files.exists(f"{elsewhere}.index"):
@@ -54,7 +54,7 @@ def _in_folder(folder: str) -> str:
             f"The checkpoints in that folder: {listing(prefixes)}"
         )
     if prefixes:
-        return f"{folder}/{_latest(folder, prefixes)}"
+        return posixpath.join(folder, _latest(folder, prefixes))
     if files.exists(f"{folder}/variables/variables.index"):
         return f"{folder}/variables/variables"
     raise NotFoundError(f"There is no checkpoint in {folder}: it has no .index file")
@@ -70,7 +70,7 @@ def _latest(folder: str, prefixes: list[str]) -> str:
 
 
 def _read_state(folder: str) -> Any:
-    path = f"{folder}/{STATE_FILE}"
+    path = posixpath.join(folder, STATE_FILE)
     if not files.exists(path) or files.isdir(path):
         return None
     from google.protobuf import text_format
@@ -83,7 +83,7 @@ def _read_state(folder: str) -> Any:
 
 def note_as_latest(prefix: str) -> None:
     """If TensorFlow keeps a note of the folder's latest checkpoint, keep that note true."""
-    folder, name = posixpath.split(prefix)
+    folder, name = files.parent(prefix), posixpath.basename(prefix)
     try:
         state = _read_state(folder)
     except DataLossError:  # Some other file has that name.
@@ -92,12 +92,12 @@ def note_as_latest(prefix: str) -> None:
         from google.protobuf import text_format
 
         state.model_checkpoint_path = name
-        files.write(f"{folder}/{STATE_FILE}", text_format.MessageToString(state))
+        files.write(posixpath.join(folder, STATE_FILE), text_format.MessageToString(state))
 
 
 def members(prefix: str) -> list[str]:
     """The endings of the files that have this prefix, such as "index"."""
-    folder, name = posixpath.split(prefix)
+    folder, name = files.parent(prefix), posixpath.basename(prefix)
     matches = map(MEMBER.fullmatch, files.listdir(folder))
     return [match[2] for match in matches if match and match[1] == name]
 

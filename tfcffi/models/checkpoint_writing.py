@@ -15,6 +15,7 @@ from typing import Any
 
 from tfcffi import ops
 from tfcffi.core import files
+from tfcffi.core.drafts import draft_beside
 from tfcffi.dispatch import scope
 from tfcffi.eager.scope import outermost
 from tfcffi.models.checkpoint_files import members
@@ -32,7 +33,7 @@ _ONLY_SHARD = _data(0, 1)
 
 def write(prefix: str, tensors: Mapping[str, Any]) -> None:
     """Save tensors of the default context, which runs ops at once."""
-    folder = posixpath.dirname(prefix)
+    folder = files.parent(prefix)
     files.makedirs(folder)
     with scope.using(outermost()), _one_writer(folder):
         before = members(prefix)
@@ -63,7 +64,7 @@ def _save(prefix: str, tensors: Mapping[str, Any]) -> None:
 
 
 def _replace(prefix: str, tensors: Mapping[str, Any], shards: int) -> None:
-    drafts = f"{posixpath.dirname(prefix)}/.tfcffi-{os.urandom(8).hex()}"
+    drafts = posixpath.join(files.parent(prefix), draft_beside(""))
     parts = [f"{drafts}/{shard}" for shard in range(shards)]
     files.makedirs(drafts)
     try:

@@ -1,0 +1,221 @@
+import collections
+import os
+
+import numpy as np
+import pytest
+from support import assert_same, run_python
+
+import tfcffi as tfc
+from tfcffi import SavedModel, Spec, errors, ops
+
+VECTOR = [Spec([None])]
+WORDS = [Spec([None], tfc.string)]
+
+
+@pytest.fixture(params=["tfcffi", "optimized", "tensorflow", "tensorflow v1"])
+def round_trip(request, tmp_path):
+    """Exports signatures, and gives `call(key, **inputs)` on what one of the loaders makes."""
+
+    def load(signatures):
+        path = SavedModel.export(tmp_path / "model", signatures)
+        if "tensorflow" not in request.param:
+            model = SavedModel(path, optimize=request.param == "optimized")
+            return lambda key, **inputs: model.signatures[key](inputs)
+        tf = request.getfixturevalue("tf")
+        if request.param == "tensorflow":
+            loaded = tf.saved_model.load(path)
+            return lambda key, **inputs: {
+                name: np.asarray(value)
+                for name, value in loaded.signatures[key](
+                    **{name: tf.constant(value) for name, value in inputs.items()}
+                ).items()
+            }
+        session = tf.compat.v1.Session(graph=tf.Graph())
+        with session.graph.as_default():
+            found = tf.compat.v1.saved_model.load(session, ["serve"], path).signature_def
+        return lambda key, **inputs: session.run(
+            {name: info.name for name, info in found[key].outputs.items()},
+            {found[key].inputs[name].name: value for name, value in inputs.items()},
+        )
+
+    return load
+
+
+def scaling(factor):
+    w = tfc.Variable(float(factor))
+    return tfc.function(lambda x: x * w, signature=VECTOR)
+
+
+def scale_of(path):
+    return SavedModel(path)([1])["output_0"].item()
+
+
+def test_variables_and_captured_tensors_keep_their_values(round_trip):
+    w, b = tfc.Variable([[1.0], [2.0], [3.0]]), tfc.tensor([0.5])
+    large = tfc.tensor(np.ones(2**18 + 1, np.float32))
+    inner = tfc.function(lambda x: x @ w)
+    serve = tfc.function(
+        lambda x: {"y": inner(x) + b, "n": large.sum()}, signature=[Spec([None, 3])]
+    )
+    serve([[0, 0, 0]])
+    w *= 2
+    results = round_trip(serve)("serving_default", x=[[1.0, 1.0, 1.0]])
+    assert_same(results["y"], np.array([[12.5]], np.float32))
+    assert results["n"] == 2**18 + 1
+
+
+def test_signatures_share_state_and_keep_writes_that_no_output_needs(round_trip):
+    total = tfc.Variable(1.0)
+
+    @tfc.function(signature=[Spec([])])
+    def add(amount):
+        total.assign_add(amount)
+        return amount
+
+    call = round_trip({"add": add, "read": tfc.function(lambda: total + 0)})
+    call("add", amount=2.0), call("add", amount=4.0)
+    assert call("read") == {"output_0": 7} and total.item() == 1
+
+
+def test_control_flow_and_compiled_functions(round_trip):
+    w = tfc.Variable(2.0)
+    compiled = tfc.function(lambda x: x * w + 1, jit_compile=True)
+
+    @tfc.function(signature=VECTOR)
+    def serve(x):
+        _, looped = tfc.while_loop(lambda i, y: i < 3, lambda i, y: (i + 1, y * w), (0, x))
+        return looped, tfc.cond(x[0] > 0, lambda: x + w, lambda: x - w), compiled(x)
+
+    results = round_trip(serve)("serving_default", x=[-1.0])
+    assert results == {"output_0": [-8], "output_1": [-3], "output_2": [-1]}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: ops.HashTableV2(tfc.string, tfc.int64),
+        lambda: ops.MutableHashTableV2(tfc.string, tfc.int64),
+        lambda: ops.MutableHashTableV2(tfc.string, tfc.int64, shared_name=os.urandom(8).hex()),
+        lambda: ops.MutableDenseHashTableV2("", "gone", tfc.int64, initial_num_buckets=8),
+    ],
+    ids=["fixed", "mutable", "named", "dense"],
+)
+def test_tables_keep_their_contents(round_trip, make):
+    table = make()
+    fill = (
+        ops.LookupTableInsertV2 if "Mutable" in table._origin[0].name else ops.LookupTableImportV2
+    )
+    fill(table, ["a", "b"], np.array([5, 6]))
+    look_up = lambda words: ops.LookupTableFindV2(table, words, np.int64(-1))  # noqa: E731
+    call = round_trip(tfc.function(look_up, signature=WORDS))
+    assert call("serving_default", words=["b", "z"])["output_0"].tolist() == [6, -1]
+
+
+def test_keys_come_from_names_and_shapes_are_kept(tmp_path):
+    Pair = collections.namedtuple("Pair", "total nothing")
+    specs = [Spec([None, 2], name="my-input"), {"extra": Spec([], tfc.int32)}]
+    serve = tfc.function(lambda x, more: Pair(x.sum(1), None), signature=specs)
+    concrete = tfc.function(lambda a: a).concrete(Spec(None, tfc.string))
+    signatures = SavedModel(
+        SavedModel.export(tmp_path, {"a b": serve, "echo": concrete})
+    ).signatures
+    assert dict(signatures["a b"].inputs) == {
+        "my-input": specs[0],
+        "extra": Spec([], tfc.int32, "extra"),
+    }
+    assert dict(signatures["a b"].outputs) == {"total": Spec([None], name="total")}
+    assert signatures["echo"](a=[["x"]]) == {"output_0": [[b"x"]]}
+
+
+def test_the_exporters_devices_and_context_do_not_matter(tmp_path, either_context):
+    with tfc.device("CPU:1"):
+        w = tfc.Variable(1.0)
+        w.assign_add(2)
+
+        @tfc.function(signature=VECTOR)
+        def serve(x):
+            with tfc.device("CPU:1"):
+                return x * w
+
+        path = SavedModel.export(tmp_path / "model", serve)
+    assert b"CPU:1" not in (tmp_path / "model" / "saved_model.pb").read_bytes()
+    assert scale_of(path) == 3
+
+
+def test_tensorflow_can_go_on_training_an_export(tmp_path, tf):
+    loaded = tf.saved_model.load(SavedModel.export(tmp_path / "model", scaling(2)))
+    with tf.GradientTape() as tape:
+        y = loaded.signatures["serving_default"](x=tf.constant([3.0]))["output_0"]
+    assert [float(each) for each in tape.gradient(y, loaded.variables)] == [3]
+
+
+def test_replacing_a_model_keeps_the_users_other_files(affine, monkeypatch):
+    (affine / "assets.extra").mkdir()
+    (affine / "assets.extra" / "notes.txt").write_text("mine")
+    monkeypatch.chdir(affine)
+    SavedModel.export(".", scaling(5))
+    assert sorted(os.listdir()) == ["assets.extra", "saved_model.pb", "variables"]
+    assert (affine / "assets.extra" / "notes.txt").read_text() == "mine"
+    assert scale_of(affine) == 5 and os.listdir(affine.parent) == ["affine"]
+
+
+def test_a_full_disk_leaves_the_old_model_and_no_new_one(tmp_path):
+    SavedModel.export(tmp_path / "1", scaling(2))
+    run_python(f"""
+        import resource, pytest
+        w = tfc.Variable(np.ones(10**5))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
+        for version in "12":
+            with pytest.raises(tfc.errors.Error, match="Cannot export to"):
+                tfc.SavedModel.export("{tmp_path}/" + version, tfc.function(lambda: w + 1))
+    """)
+    assert os.listdir(tmp_path) == ["1"] and scale_of(tmp_path) == 2
+
+
+def test_remote_storage_takes_new_versions_only():
+    for version in (1, 2):
+        SavedModel.export(f"ram://export-test/{version}", scaling(version))
+    with pytest.raises(FileExistsError, match="new numbered version"):
+        SavedModel.export("ram://export-test/2", scaling(3))
+    assert scale_of("ram://export-test") == 2
+
+
+def test_a_python_op_is_refused_by_name(tmp_path):
+    run_python(f"""
+        import pytest
+        @tfc.define_op("OnlyHere", inputs=["x: float"], outputs=["y: float"], shape=lambda x: [x])
+        def only_here(x):
+            return x
+        nested = lambda x: tfc.cond(x > 0, lambda: only_here(x), lambda: x)
+        with pytest.raises(NotImplementedError, match="OnlyHere is an op defined in Python"):
+            tfc.SavedModel.export("{tmp_path}/m", tfc.function(nested, signature=[tfc.Spec([])]))
+    """)
+    assert os.listdir(tmp_path) == []
+
+
+def uses_a_queue():
+    queue = ops.FIFOQueueV2([tfc.float32])
+    return tfc.function(lambda: ops.QueueSizeV2(queue))
+
+
+def finds_a_table_by_name():
+    return ops.LookupTableSizeV2(ops.MutableHashTableV2(tfc.int64, tfc.int64, shared_name="t"))
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (dict, "at least one signature"),
+        (lambda: abs, "expected a `tfcffi.function`"),
+        (lambda: tfc.function(lambda x: x), "Give `tfcffi.function` a `signature`"),
+        (lambda: tfc.function(lambda: None), "returns nothing"),
+        (lambda: tfc.function(lambda: [{"a": 1}, {"a": 2}]), "two of its outputs are called 'a'"),
+        (lambda: {3: scaling(1)}, "3 cannot be the key"),
+        (uses_a_queue, "only variables and lookup tables"),
+        (lambda: tfc.function(finds_a_table_by_name), "finds 't' by name"),
+    ],
+)
+def test_what_cannot_be_exported_is_refused(tmp_path, make, message):
+    with pytest.raises(errors.Error, match=message):
+        SavedModel.export(tmp_path / "model", make())
+    assert os.listdir(tmp_path) == []
