@@ -213,7 +213,9 @@ class _Builder:
         return handle
 
     def _add_table(self, table: Tensor, kind: str, attrs: Any, inputs: Sequence[Tensor]) -> Any:
-        name, types = f"table_{len(self._captured)}", (attrs["key_dtype"], attrs["value_dtype"])
+        name = f"table_{len(self._captured)}"
+        # A dense table's inputs are its special keys.
+        types = inputs[0].dtype if inputs else attrs["key_dtype"], attrs["value_dtype"]
         keys, values = map(on_host, ops.LookupTableExportV2(table, *types))
         inputs = [on_host(each) for each in inputs]
         attrs = {key: attrs[key] for key in attrs if key not in _NAMING_ATTRS}
