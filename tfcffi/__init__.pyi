@@ -66,10 +66,16 @@ from tfcffi.eager.executor import Executor as Executor
 from tfcffi.eager.tensor import Tensor as Tensor
 from tfcffi.eager.variable import Variable as Variable
 from tfcffi.errors import Code as Code
+from tfcffi.extend.kernel_support import has_kernel as has_kernel
+from tfcffi.extend.named_queues import NamedQueue as NamedQueue
+from tfcffi.extend.pass_info import PassInfo as PassInfo
+from tfcffi.extend.passes import GraphPass as GraphPass
 from tfcffi.extend.passes import graph_pass as graph_pass
+from tfcffi.extend.plugins import load_plugin as load_plugin
 from tfcffi.extend.printing import route_prints as route_prints
 from tfcffi.extend.profiling import write_chrome_trace as write_chrome_trace
 from tfcffi.extend.python_ops import define_op as define_op
+from tfcffi.extend.xla import configure_xla as configure_xla
 from tfcffi.graph.function import Function as Function
 from tfcffi.graph.graph import Graph as Graph
 from tfcffi.graph.libraries import load_op_library as load_op_library

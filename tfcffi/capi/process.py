@@ -33,9 +33,9 @@ def refuse_after_fork() -> None:
         )
 
 
-def before_exit(hook: Callable[[], object]) -> None:
-    """Run `hook` at exit while the runtime still works, latest first, and never in a fork."""
-    _exit_hooks.append(hook)
+def before_exit(hook: Callable[[], object], last: bool = False) -> None:
+    """Run `hook` at exit while the runtime works, never in a fork: newest first, or `last`."""
+    _exit_hooks.insert(0 if last else len(_exit_hooks), hook)
 
 
 def _after_fork() -> None:

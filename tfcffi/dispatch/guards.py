@@ -4,17 +4,30 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfcffi import ops
+from tfcffi.core import files
 
-Guard = Callable[[Any, Sequence[Any]], Sequence[Any]]
-"""Takes an Op and its inputs as the user gave them, and returns the inputs to use, or raises."""
+Apply = Callable[[Sequence[Any]], Any]
+Guard = Callable[[Any, Sequence[Any], Apply], Any]
+"""Takes an Op, its inputs as the user gave them, and a function that applies it to inputs."""
 
 
-def _copy_first(op: Any, inputs: Sequence[Any]) -> Sequence[Any]:
+def _copy_first(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
     """These kernels write into their first input, which other tensors and arrays may show."""
     first, *rest = inputs
-    return [ops.DeepCopy(first), *rest]
+    return apply([ops.DeepCopy(first), *rest])
 
 
-GUARDS: dict[str, Guard] = dict.fromkeys(
-    ["InplaceAdd", "InplaceSub", "InplaceUpdate", "_ParallelConcatUpdate"], _copy_first
-)
+def _close_the_file(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
+    """These kernels never close the file that they write, so a failed upload would go unheard."""
+    with files.closing(inputs[1]):
+        return apply(inputs)
+
+
+GUARDS: dict[str, Guard] = {
+    name: guard
+    for guard, names in {
+        _copy_first: "InplaceAdd InplaceSub InplaceUpdate _ParallelConcatUpdate",
+        _close_the_file: "DatasetToTFRecord ExperimentalDatasetToTFRecord",
+    }.items()
+    for name in names.split()
+}

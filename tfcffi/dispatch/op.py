@@ -1,6 +1,7 @@
 """Op: an op with its attrs prepared once."""
 
 import copy
+import functools
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -122,9 +123,13 @@ class Op:
 
     def dispatch(self, inputs: Sequence[Any], name: str | None) -> Any:
         """Guard and flatten one value for each declared input, and hand them to the scope."""
+        if self._guard is None:
+            return self._flatten_and_apply(inputs, name)
+        apply = functools.partial(self._flatten_and_apply, name=name)
+        return naming(self.name, self._guard, self, inputs, apply)
+
+    def _flatten_and_apply(self, inputs: Sequence[Any], name: str | None) -> Any:
         op = self
-        if self._guard:
-            inputs = naming(self.name, self._guard, self, inputs)
         if self.schema.has_list_inputs:
             flat: list[Any] = []
             lengths = []

@@ -14,7 +14,7 @@ from tfcffi.dispatch.values import Operand, Value
 from tfcffi.eager import creation, resources
 from tfcffi.eager.context import Context, default_context
 from tfcffi.eager.plan import Plan
-from tfcffi.eager.tensor import Tensor, adopt
+from tfcffi.eager.tensor import Tensor
 
 _MOST_PLANS = 8192
 _allocate, _literal_key, _run = object.__new__, creation.literal_key, lib.tfcffi_run
@@ -120,7 +120,9 @@ class EagerScope(Scope):
     def _plan(self, op: Op, key: tuple[Any, ...], context: Context) -> Any:
         pointer = context._live_pointer()
         plan: Any
-        if not resources.is_unnamed(op):
+        if context._router and (routed := context._router.plan(op, key[2:], self)):
+            plan = routed
+        elif not resources.is_unnamed(op):
             plan = Plan(op, key[2:], context, self.settings)
         elif owned := resources.owned_by_handle(op):
             plan = Plan(owned, key[2:], context, self.settings)
@@ -142,14 +144,7 @@ class EagerScope(Scope):
     def transfer(self, value: Any, device: str) -> Any:
         if type(value) is not Tensor:
             return value._scope_for(self).transfer(value, device)
-        context = value.context
-        copy = value._query(
-            lib.TFE_TensorHandleCopyToDevice, context._live_pointer(), device.encode()
-        )
-        moved = adopt(copy, context)
-        if hasattr(value, "_keeps"):
-            moved._keeps = value._keeps
-        return moved
+        return value._copy_to(device, self)
 
 
 @functools.cache
