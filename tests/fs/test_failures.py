@@ -183,6 +183,18 @@ def test_ctrl_c_at_any_moment_leaves_a_whole_file(tmp_path):
     assert "tfcffi_fs_serve" not in result.stderr
 
 
+def test_writes_that_are_queued_at_exit_finish(tmp_path):
+    run_python(f"""
+        import fsspec
+        tfc.Context(asynchronous=True).__enter__()
+        tfc.fs.register("posix", fsspec.filesystem("file"))
+        contents = tfc.tensor(bytes(1 << 20))
+        for name in range(20):
+            ops.WriteFile(f"posix://{tmp_path}/{{name}}", contents)
+    """)
+    assert [each.stat().st_size for each in tmp_path.iterdir()] == [1 << 20] * 20
+
+
 def test_a_fork_and_an_exit_leave_open_writers_alone(tmp_path):
     run_python(
         f"""

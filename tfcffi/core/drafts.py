@@ -3,6 +3,9 @@
 import contextlib
 import os
 import shutil
+import weakref
+
+from tfcffi.capi import process
 
 DRAFT_PREFIX = ".tfcffi-draft-"
 
@@ -23,6 +26,7 @@ class Draft:
             return
         self._target = os.path.realpath(path)
         self.name, self._pending = draft_beside(self._target), True
+        _drafts.add(self)
         try:
             open(self.name, "xb").close()
             with contextlib.suppress(FileNotFoundError):
@@ -41,7 +45,6 @@ class Draft:
     def discard(self) -> None:
         """Delete the draft, unless it was published or belongs to the parent of this fork."""
         if self._pending and self._process == os.getpid():
-            self._pending = False
             with contextlib.suppress(OSError):
                 os.remove(self.name)
 
@@ -56,3 +59,12 @@ class Draft:
                 self.publish()
         finally:
             self.discard()
+
+
+def _discard_unfinished() -> None:
+    for draft in list(_drafts):
+        draft.discard()
+
+
+_drafts: weakref.WeakSet[Draft] = weakref.WeakSet()
+process.before_exit(_discard_unfinished, last=True)
