@@ -44,7 +44,7 @@ def dataset_of(records):
 
 def read_records(uri, compression="", buffer_size=0):
     dataset = ops.TFRecordDataset(uri, compression, buffer_size)
-    return [record.item() for record in tfc.iterate(dataset)]
+    return [record.item() for record in tfc.iterate(dataset, [tfc.Spec((), tfc.string)])]
 
 
 def test_a_saved_model_loads(root, exported):
@@ -170,7 +170,7 @@ def test_exit_is_clean_while_runtime_threads_are_reading():
         endless = ops.TFRecordDataset(["mem://d/empty"] * 200_000, "", 0)
         first = ops.TensorSliceDataset([tfc.tensor([b"first"])], output_shapes=[[]])
         both = ops.ConcatenateDataset(first, endless, **types)
-        records = tfc.iterate(ops.PrefetchDataset(both, 2, **types))
+        records = tfc.iterate(ops.PrefetchDataset(both, 2, **types), [tfc.Spec((), tfc.string)])
         assert next(records).item() == b"first"
     """)
     assert result.stderr == ""
