@@ -8,6 +8,7 @@ import ast
 import collections
 import contextlib
 import keyword
+import math
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -175,6 +176,9 @@ def _parse_default(text: str, kind: str, is_list: bool) -> Any:
             return ast.literal_eval(text)
     value = protos.AttrValue()
     text_format.Parse(f"{_FIELDS[kind]}: {text}", value.list if is_list else value)
+    for tensor in (value.tensor, *value.list.tensor):
+        if math.prod(dim.size for dim in tensor.tensor_shape.dim) > _LONGEST_SPEC:
+            raise ValueError(f"a default has at most {_LONGEST_SPEC:,} elements")
     return attrs.decode(value) if value.ListFields() else []
 
 

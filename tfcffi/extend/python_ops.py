@@ -15,6 +15,7 @@ from tfcffi.errors import AlreadyExistsError, DTypeError, NotFoundError
 from tfcffi.extend import op_specs
 from tfcffi.extend.kernels import Implementation, PythonOp, python_ops
 from tfcffi.extend.shape_functions import ShapeFunction, c_shape_function, require_countable_lists
+from tfcffi.graph import rewriting
 
 _lock = threading.RLock()
 # An op cannot be unregistered, so these are needed for good.
@@ -104,6 +105,7 @@ def _replace(op: PythonOp, schema: Schema, implementation: Implementation) -> No
             "The runtime cannot forget an op, so choose another name or restart the process"
         )
     op.implementation = implementation
+    rewriting.changed()  # The optimiser may have precomputed results with the old kernel.
 
 
 def _register(op: PythonOp) -> None:

@@ -1,0 +1,201 @@
+"""graph_pass: Python functions that rewrite graphs inside the runtime's optimiser."""
+
+import contextvars
+import functools
+import inspect
+import threading
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+from google.protobuf.message import Message
+
+from tfcffi import protos
+from tfcffi.capi import _native, ffi, lib
+from tfcffi.capi.callbacks import callback, report
+from tfcffi.capi.ownership import Pointer
+from tfcffi.core import attrs, dtypes
+from tfcffi.core.status import Status
+from tfcffi.core.text import buffer_bytes, new_buffer
+from tfcffi.errors import Code, DTypeError, Error, InvalidArgumentError
+from tfcffi.extend import plugins
+from tfcffi.extend.isolation import isolated
+from tfcffi.extend.pass_info import PassInfo
+from tfcffi.graph import rewriting
+from tfcffi.graph.graph import Graph
+
+_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+
+
+class GraphPass:
+    """A pass that is in effect, until `remove()` or the end of its `with` block."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise DTypeError(f"A graph pass is a function, got {type(function).__name__}")
+        functools.update_wrapper(self, function, updated=())
+        self.function = function
+        self.name: str = getattr(function, "__name__", repr(function))
+        parameters = inspect.signature(function).parameters.values()
+        required = [each for each in parameters if each.default is each.empty]
+        self._takes_info = len(required) > 1
+        try:
+            inspect.signature(function).bind(*[None] * (1 + self._takes_info))
+        except TypeError:
+            raise DTypeError("A graph pass takes (graph_def) or (graph_def, info)") from None
+
+    def __call__(self, *arguments: Any) -> Any:
+        """Call the function directly."""
+        return self.function(*arguments)
+
+    def remove(self) -> None:
+        """Take the pass out. Graphs are optimised again when they next run. Twice is harmless."""
+        with _lock:
+            if self in _passes:
+                _passes.remove(self)
+                rewriting.changed()
+
+    def __enter__(self) -> "GraphPass":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+    def __repr__(self) -> str:
+        return f"<GraphPass {self.name}>"
+
+
+_passes: list[GraphPass] = []
+_lock = threading.RLock()
+_is_in_pass = contextvars.ContextVar("is_in_pass", default=False)
+
+
+def graph_pass(function: Callable[..., Any]) -> GraphPass:
+    """Have `function` rewrite each graph that a session, model or function runs from now on.
+
+    It takes a GraphDef, and a `PassInfo` if it has a second parameter, and returns a GraphDef.
+    Passes run in the order that they were added, after the runtime's own rewrites. If one raises,
+    so does the call that needed the graph.
+    """
+    added = GraphPass(function)
+    with _lock:
+        # The runtime takes one optimiser for the CPU, so that one runs every pass.
+        plugins.load(_native.__file__, is_trusted=True)
+        _passes.append(added)
+        rewriting.changed()
+    return added
+
+
+@callback("tfcffi_optimize", status=4)
+def _optimize(
+    state: Pointer, graph: Pointer, item: Pointer, result: Pointer, status: Pointer
+) -> None:
+    rounds, passes = ffi.cast("tfcffi_rounds *", state), tuple(_passes)
+    if passes and not rounds.passes_ran and not _is_in_pass.get():
+        rounds.passes_ran = True
+        try:
+            rewritten = isolated().run(_apply, passes, buffer_bytes(graph), item)
+            lib.tfcffi_move_buffer(new_buffer(rewritten), result)
+            return
+        except BaseException as error:
+            failed = Status()
+            report(error, failed.pointer)
+            rounds.failure = failed.message.encode()[: len(rounds.failure) - 1]
+            rewriting.changed()  # Or the next call would reuse the failed graph.
+    if failure := ffi.string(rounds.failure):
+        lib.tfcffi_move_buffer(new_buffer(_unrunnable(buffer_bytes(graph), item, failure)), result)
+    else:
+        lib.TF_SetStatus(status, Code.ABORTED, b"")  # The optimiser's word for "no change".
+
+
+def _apply(passes: tuple[GraphPass, ...], original: bytes, item: Pointer) -> bytes:
+    _is_in_pass.set(True)  # A pass may run graphs of its own.
+    graph_def = protos.parse(original, "GraphDef")
+    cpu, info = _a_cpu(graph_def), PassInfo(item, graph_def)
+    try:
+        for each in passes:
+            before = protos.serialize(graph_def, "GraphDef")
+            returned = each(graph_def, info) if each._takes_info else each(graph_def)
+            if not isinstance(returned, Message | bytes):
+                raise DTypeError(
+                    f"The graph pass {each.name} must return a GraphDef, "
+                    f"not {type(returned).__name__}"
+                )
+            after = protos.serialize(returned, "GraphDef")
+            graph_def = protos.parse(after, "GraphDef")
+            if after != before and (fault := _fault(graph_def, before, info)):
+                raise InvalidArgumentError(f"The graph pass {each.name} broke the graph: {fault}")
+            _place_new_nodes(graph_def, cpu)
+    finally:
+        info._close()
+    for node in graph_def.node:
+        if node.op in _CALLS:  # A call that was not inlined is optimised later, by this config.
+            config = rewriting.for_passes(node.attr["config_proto"].s)
+            node.attr["config_proto"].s = config.SerializeToString()
+    return protos.serialize(graph_def, "GraphDef")
+
+
+def _a_cpu(graph_def: Any) -> str:
+    return next((node.device for node in graph_def.node if "CPU" in node.device.upper()), "")
+
+
+def _place_new_nodes(graph_def: Any, cpu: str) -> None:
+    """Placement is over by now, so put a node that names no device beside its first input."""
+    devices = {node.name: node.device for node in graph_def.node}
+    for node in graph_def.node:
+        if not node.device:
+            sources = [name.lstrip("^").partition(":")[0] for name in node.input]
+            node.device = devices[node.name] = next(filter(None, map(devices.get, sources)), cpu)
+
+
+def _fault(graph_def: Any, before: bytes, info: PassInfo) -> str | None:
+    """What is wrong with a pass's result. The runtime would silently run the old graph instead."""
+    if lost := info.nodes_to_preserve - {node.name for node in graph_def.node}:
+        return f"it must preserve the nodes {sorted(lost)}"
+    fault = _import_error(graph_def)
+    # Importing is stricter than running, so it is no judge of a graph that it never accepted.
+    return fault if fault and not _import_error(before) else None
+
+
+def _import_error(graph_def: Any) -> str | None:
+    graph_def = protos.parse(graph_def, "GraphDef")
+    for node in graph_def.node:  # Only the runtime may begin a name with an underscore.
+        node.name = _importable(node.name)
+        node.input[:] = map(_importable, list(node.input))
+    try:
+        Graph.from_graph_def(graph_def).close()
+    except Error as error:
+        return error.message
+    return None
+
+
+def _importable(name: str) -> str:
+    return name.replace("_", "._", 1) if name.startswith(("_", "^_")) else name
+
+
+def _unrunnable(original: bytes, item: Pointer, failure: bytes) -> bytes:
+    """The graph, made to depend on a kernel that cannot be built.
+
+    The optimiser ignores a failed status. This fails the call before anything has run, on any task:
+    Einsum quotes its bad equation, which is the `failure` that leads to the pass's exception.
+    """
+    graph_def = protos.parse(original, "GraphDef")
+    preserved = PassInfo(item, graph_def).nodes_to_preserve
+    name, device = f"graph_pass_failed_{uuid.uuid4().hex}", _a_cpu(graph_def)
+    for node in graph_def.node:
+        if node.name in preserved:
+            node.input.append(f"^{name}/CheckNumerics")
+    float32 = attrs.encode("T", "type", dtypes.float32)
+    # A good equation has exactly one arrow.
+    equation = failure + b" ->" if failure.count(b"->") == 1 else failure
+    chain = {
+        "Const": {"dtype": float32, "value": attrs.encode("value", "tensor", 0.0)},
+        "Einsum": {"T": float32, "N": {"i": 1}, "equation": {"s": equation}},
+        # A function's results lose their control inputs, but it keeps any stateful node.
+        "CheckNumerics": {"T": float32, "message": {"s": b""}},
+    }
+    inputs: list[str] = []
+    for op, values in chain.items():
+        graph_def.node.add(name=f"{name}/{op}", op=op, input=inputs, device=device, attr=values)
+        inputs = [f"{name}/{op}"]
+    return protos.serialize(graph_def, "GraphDef")
