@@ -26,7 +26,18 @@ def test_directory_cannot_be_deleted_until_its_file_is(root):
 
 def test_ops_read_what_they_wrote_at_once(root):
     noise = random.Random(0).randbytes(300_000)
-    for contents in (b"first", b"", b"\r\n--==0==\r\n\0\n", noise, b"again", b"AGAIN"):
+    for contents in (
+        b"first",
+        b"",
+        b"x",
+        b"\0",
+        b"ends in\r",
+        b"\n",
+        b"\r\n--==0==\r\n\0\n",
+        noise,
+        b"again",
+        b"AGAIN",
+    ):
         ops.WriteFile(f"{root}/new/deep/f", contents)
         assert ops.ReadFile(f"{root}/new/deep/f").item() == contents
         assert fs.read(f"{root}/new/deep/f") == contents

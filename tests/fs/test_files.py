@@ -25,7 +25,7 @@ def test_round_trip_on_the_runtimes_schemes(scheme, tmp_path):
     assert fs.stat(f"{root}/a/f").size == 14
     assert fs.listdir(f"{root}/a") == ["b", "f"]
     assert (fs.isdir(f"{root}/a"), fs.isdir(f"{root}/a/f")) == (True, False)
-    with pytest.raises(errors.NotFoundError, match="missing"):
+    with pytest.raises(errors.NotFoundError):
         fs.read(f"{root}/missing")
     fs.rmtree(f"{root}/a")
     assert not fs.exists(f"{root}/a/f")

@@ -65,7 +65,7 @@ class GCS(ObjectStorage):
         if options.get("endpoint_url"):
             # gcsfs would also probe the machine's metadata server, and has no argument to stop it.
             os.environ.setdefault("GCSFS_NO_TELEMETRY", "1")
-        filesystem = client(**{"use_listings_cache": False, **options})
+        filesystem = client(**{"use_listings_cache": False, "consistency": "size", **options})
         super().__init__(scheme, filesystem, block_cache, stat_cache)
         register(scheme, self)
 
@@ -78,9 +78,10 @@ class GCS(ObjectStorage):
         return super().open_writer(path, append)
 
     def extend(self, local: str, path: str, size: int) -> None:
-        name, tail = self.name(path), self.name(draft_beside(path))
+        draft = draft_beside(path)
+        name, tail = self.name(path), self.name(draft)
         try:
-            self.filesystem.put_file(local, tail)
+            self.upload(local, draft)
             if self.look_up(path).size != size:
                 raise AbortedError(f"{self.uri(path)} was changed while it was open for appending")
             self.filesystem.merge(name, [name, tail])

@@ -1,12 +1,18 @@
 """Object stores, which have buckets, atomic uploads and no real directories."""
 
 import contextlib
+import os
 import posixpath
 from collections.abc import Iterator
 
 from tfcffi.errors import FailedPreconditionError, NotFoundError
 from tfcffi.fs.readers import RangeReader, Reader
-from tfcffi.fs.storage import Storage
+from tfcffi.fs.storage import Storage, protocols_of
+
+# gcsfs sends a small file as a MIME part, whose framing can swallow a final carriage return, or in
+# many releases all that follows a fixed boundary.
+_GCS_SMALL_UPLOAD = 5 << 20
+_GCS_BOUNDARY = b"--==0=="
 
 
 def _is_bucket(path: str) -> bool:
@@ -25,6 +31,16 @@ class ObjectStorage(Storage):
     @contextlib.contextmanager
     def _drafting(self, path: str) -> Iterator[str]:
         yield self.name(path)
+
+    def upload(self, local: str, path: str) -> None:
+        if "gcs" in protocols_of(self.filesystem) and os.path.getsize(local) < _GCS_SMALL_UPLOAD:
+            with open(local, "rb") as file:
+                contents = file.read()
+            if contents.endswith(b"\r") or _GCS_BOUNDARY in contents:
+                # A file that fills a chunk goes as a resumable upload, which has no framing.
+                self.filesystem.pipe_file(self.name(path), contents, chunksize=len(contents))
+                return
+        super().upload(local, path)
 
     _move = Storage._copy_and_delete
 

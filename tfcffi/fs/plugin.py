@@ -87,15 +87,13 @@ class Request:
 
         self.read_whole(allocate)
 
-    def read_whole(self, allocate: Callable[[int], memoryview]) -> memoryview:
+    def read_whole(self, allocate: Callable[[int], memoryview]) -> None:
         """Read the file into the memory that `allocate` gives for its size."""
         self.storage.forget_stat(self.path)
         with self.storage.open_reader(self.path) as reader:
             reader.announced = size = reader.size()
-            memory = allocate(size)
-            if reader.read_into(0, memory) != size:
+            if reader.read_into(0, allocate(size)) != size:
                 raise changed(self.uri)
-        return memory
 
     def create_dir(self) -> None:
         self.storage.create_directory(self.path)

@@ -1,10 +1,10 @@
 """Whole-file reads and writes on registered schemes: this module is their `files.Server`."""
 
 import contextlib
-import io
 import threading
 from collections.abc import Iterator
 
+from tfcffi.capi import ffi
 from tfcffi.fs import plugin
 from tfcffi.fs.codes import as_answer
 from tfcffi.fs.writers import Writer
@@ -24,17 +24,17 @@ def _request(uri: str) -> Iterator[plugin.Request]:
 
 def read(uri: str) -> bytes:
     """The contents of a file."""
-    contents = io.BytesIO()
+    contents = b""
 
     def allocate(size: int) -> memoryview:
-        if size:
-            contents.seek(size - 1)
-            contents.write(b"\0")
-        return contents.getbuffer()
+        # Filling new bytes before anyone sees them, as C code does, saves a copy of the file.
+        nonlocal contents
+        contents = bytes(size)
+        return memoryview(ffi.buffer(ffi.from_buffer(contents)))
 
     with _request(uri) as request:
-        request.read_whole(allocate).release()
-    return contents.getvalue()  # Unlike a bytearray's, this memory becomes bytes with no copy.
+        request.read_whole(allocate)
+    return contents
 
 
 def write(uri: str, data: memoryview) -> None:
