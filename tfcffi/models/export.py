@@ -70,9 +70,7 @@ def _concrete(function: Any) -> tuple[Function, list[str]]:
     if not isinstance(function, Function):
         raise DTypeError(f"expected a `tfcffi.function`, got {type(function).__name__}")
     own = [spec.name or f"input_{index}" for index, spec in enumerate(function.inputs)]
-    return function, [
-        given or name for given, name in zip(names, own, strict=True)
-    ] if names else own
+    return function, [given or name for given, name in zip(names or own, own, strict=True)]
 
 
 def _output_keys(function: Function) -> list[str]:
@@ -143,10 +141,7 @@ class _Builder:
                 ops.Placeholder(spec.dtype, spec.shape, name=_node_name(f"{key}_{name}"))
                 for spec, name in zip(function.inputs, input_keys, strict=True)
             ]
-            results = flatten(scope.current_scope().apply(function.op, [*inputs, *captures]))
-            # Once the call is inlined, only this keeps the writes that no output depends on.
-            with self._graph.control_dependencies([results[0].operation]):
-                outputs = [ops.Identity(each, name=_node_name(f"{key}_output")) for each in results]
+            outputs = flatten(scope.current_scope().apply(function.op, [*inputs, *captures]))
         for output, spec in zip(outputs, function.outputs, strict=True):
             output.set_shape(spec.shape)
         signature = self._meta_graph.signature_def[key]
@@ -238,6 +233,7 @@ class _Builder:
         for function in meta_graph.graph_def.library.function:
             for node in function.node_def:
                 node.device = ""  # The machine that loads it has other devices.
+            _return_after_effects(function)
         return self._saved
 
     def _add_saver(self, saver_def: Any) -> None:
@@ -249,6 +245,22 @@ class _Builder:
             with self._graph.control_dependencies(self._restores):
                 saver_def.restore_op_name = ops.NoOp(name="save/restore_all").name
         saver_def.filename_tensor_name, saver_def.version = self._prefix.name, saver_def.V2
+
+
+def _return_after_effects(function: Any) -> None:
+    """When TensorFlow's Python inlines a FunctionDef, it drops writes that no result waits for."""
+    if not function.control_ret or function.signature.attr:
+        return
+    effects = sorted(f"^{name}" for name in function.control_ret.values())
+    done = function.node_def.add(name="tfcffi_export/effects", op="NoOp", input=effects)
+    for result in function.signature.output_arg:
+        if result.type != dtypes.resource.number:
+            inputs = [function.ret[result.name], f"^{done.name}"]
+            node = function.node_def.add(
+                name=f"{done.name}/{result.name}", op="Identity", input=inputs
+            )
+            node.attr["T"].type = result.type
+            function.ret[result.name] = f"{node.name}:output:0"
 
 
 def _node_name(text: str) -> str:
