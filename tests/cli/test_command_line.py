@@ -111,7 +111,8 @@ def test_run_takes_files(tfcffi, tmp_path):
     np.savez(tmp_path / "several.npz", other=x * 2, wanted=x)
     (tmp_path / "bare.json").write_text("[[1, 2]]\r\n", encoding="utf-8-sig")
     (tmp_path / "object.JSON").write_text('{"x": [[1, 2]]}', encoding="utf-16")
-    names = ["a=1.npy", "unnamed.npz", "named.npz", "several.npz[wanted]", "bare.json", "object.JSON"]
+    names = ["a=1.npy", "unnamed.npz", "named.npz", "several.npz[wanted]"]
+    names += ["bare.json", "object.JSON"]
     for name in names:
         for argument in (f"{tmp_path}/{name}", f"x={tmp_path}/{name}"):
             assert tfcffi("run", "model", argument, "--json") == {"y": [[21]]}

@@ -1,0 +1,199 @@
+"""Builds a meta graph that calls functions, and restores what they captured."""
+
+import contextlib
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import tfcffi
+from tfcffi import protos
+from tfcffi.core import dtypes, shapes
+from tfcffi.dispatch import scope
+from tfcffi.dispatch.op import Op
+from tfcffi.dispatch.typed_op import flatten
+from tfcffi.eager import resources
+from tfcffi.eager.scope import outermost
+from tfcffi.eager.tensor import Tensor
+from tfcffi.errors import DTypeError, InvalidArgumentError, UnimplementedError
+from tfcffi.graph.function import Function
+from tfcffi.graph.graph import Graph
+from tfcffi.graph.operation import Operation, Output
+from tfcffi.models.checkpoint import on_host
+
+ops: Any = tfcffi.ops  # Here they give outputs, where their annotations say tensors.
+
+# Larger captured tensors go with the variables, since a graph cannot pass 2 GiB.
+_MOST_CONSTANT_ELEMENTS = 2**18
+_NAMED_TABLE_OPS = {
+    anonymous: named for named, anonymous in resources._ANONYMOUS_OPS.items() if "Table" in named
+}
+_NAMING_ATTRS = ("container", "shared_name", "use_node_name_sharing")
+
+
+def _describe(infos: Any, keys: list[str], values: list[Output], side: str) -> None:
+    for key, value in zip(keys, values, strict=True):
+        if key in infos:
+            raise InvalidArgumentError(f"two of its {side}s are called {key!r}")
+        if value.dtype.category == "opaque":
+            raise DTypeError(f"its {side} {key!r} is a {value.dtype}, which has no value")
+        info = infos[key]
+        info.name, info.dtype = value.name, value.dtype.number
+        info.tensor_shape.SetInParent()
+        shapes.to_proto(value.shape, info.tensor_shape)
+
+
+class ModelBuilder:
+    """A model in TensorFlow 1's layout, which every loader reads. `values` is its checkpoint."""
+
+    def __init__(self) -> None:
+        self.values: dict[str, Tensor] = {}
+        self._graph = Graph()
+        self._saved = protos.SavedModel(saved_model_schema_version=1)
+        self._meta_graph = self._saved.meta_graphs.add()
+        self._captured: dict[Any, Output] = {}
+        self._current: dict[str, Output] = {}  # What the graph's own save op would write.
+        self._restores: list[Operation] = []
+        with self._building():
+            self._prefix = ops.PlaceholderWithDefault("model", shape=(), name="save/prefix")
+
+    @contextlib.contextmanager
+    def _building(self) -> Iterator[None]:
+        with scope.using(outermost()), self._graph.as_default():
+            yield
+
+    def add_signature(
+        self, key: str, function: Function, input_keys: list[str], output_keys: list[str]
+    ) -> None:
+        """Add a call of `function`, and whatever it captures that no earlier one did."""
+        captures = [self._capture(each) for each in function.captures]
+        with self._building():
+            inputs = [
+                ops.Placeholder(spec.dtype, spec.shape, name=_node_name(f"{key}_{name}"))
+                for spec, name in zip(function.inputs, input_keys, strict=True)
+            ]
+            outputs = flatten(scope.current_scope().apply(function.op, [*inputs, *captures]))
+        for output, spec in zip(outputs, function.outputs, strict=True):
+            output.set_shape(spec.shape)
+        signature = self._meta_graph.signature_def[key]
+        signature.method_name = "tensorflow/serving/predict"
+        _describe(signature.inputs, input_keys, inputs, "input")
+        _describe(signature.outputs, output_keys, outputs, "output")
+
+    def _capture(self, value: Any) -> Output:
+        """What stands for a captured tensor, variable or table, in every signature alike."""
+        if type(value) is not Tensor:
+            raise InvalidArgumentError("it uses a symbolic value from outside itself")
+        origin: Any = getattr(value, "_origin", (None, ()))
+        op, inputs = origin
+        kind = _NAMED_TABLE_OPS.get(op.schema.name, op.schema.name) if op else ""
+        name = op and op.attrs.get("shared_name", b"").decode()
+        is_named = name and name != resources._ANONYMOUS_NAME
+        identity = (kind, op.attrs.get("container"), name) if is_named else value
+        if identity not in self._captured:
+            if value.dtype.category != "opaque":
+                made = self._add_tensor(on_host(value))
+            elif kind == "VarHandleOp":
+                current = on_host(ops.ReadVariableOp(value, op.attrs["dtype"]))
+                made = self._add_variable(current, op.attrs["shape"], current.dtype.is_floating)
+            elif kind in _NAMED_TABLE_OPS.values():
+                made = self._add_table(value, kind, op.attrs, inputs)
+            else:
+                raise UnimplementedError(
+                    f"it captures {kind or f'a {value.dtype}'}, and of the runtime's objects only "
+                    "variables and lookup tables can be exported"
+                )
+            self._captured[identity] = made
+        return self._captured[identity]
+
+    def _stored(self, key: str, value: Tensor) -> Any:
+        """Put a value in the checkpoint, and give the output that reads it back."""
+        self.values[key] = value
+        (restored,) = ops.RestoreV2(self._prefix, [key], [""], [value.dtype], name="save/RestoreV2")
+        return restored
+
+    def _add_tensor(self, value: Tensor) -> Any:
+        if math.prod(value.shape) <= _MOST_CONSTANT_ELEMENTS:
+            with self._building():
+                return scope.current_scope().constant(value._view(), value.dtype)
+        handle = self._add_variable(value, value.shape, is_trainable=False)
+        with self._building():
+            return ops.ReadVariableOp(handle, value.dtype)
+
+    def _add_variable(self, value: Tensor, shape: Any, is_trainable: bool) -> Any:
+        name = f"variable_{len(self._captured)}"
+        with self._building():
+            handle = ops.VarHandleOp(value.dtype, shape, shared_name=name, name=name)
+            restore = ops.AssignVariableOp(handle, self._stored(name, value), name=f"{name}/Assign")
+            self._current[name] = ops.ReadVariableOp(handle, value.dtype, name=f"{name}/Read")
+        self._restores.append(restore)
+        variable = protos.VariableDef(
+            variable_name=handle.name,
+            initializer_name=restore.name,
+            snapshot_name=self._current[name].name,
+            is_resource=True,
+            trainable=is_trainable,
+        )
+        for key in ("variables", "trainable_variables")[: 1 + is_trainable]:
+            collection = self._meta_graph.collection_def[key]
+            collection.bytes_list.value.append(variable.SerializeToString())
+        return handle
+
+    def _add_table(self, table: Tensor, kind: str, attrs: Any, inputs: Sequence[Tensor]) -> Any:
+        name = f"table_{len(self._captured)}"
+        # A dense table's inputs are its special keys.
+        types = inputs[0].dtype if inputs else attrs["key_dtype"], attrs["value_dtype"]
+        keys, values = map(on_host, ops.LookupTableExportV2(table, *types))
+        inputs = [on_host(each) for each in inputs]
+        attrs = {key: attrs[key] for key in attrs if key not in _NAMING_ATTRS}
+        with self._building():
+            handle = Op(kind, **attrs, shared_name=name)(*inputs, name=name)
+            parts = f"{name}-keys", f"{name}-values"
+            restored = self._stored(parts[0], keys), self._stored(parts[1], values)
+            self._restores.append(ops.LookupTableImportV2(handle, *restored))
+            self._current.update(zip(parts, ops.LookupTableExportV2(handle, *types), strict=True))
+        return handle
+
+    def finish(self) -> Any:
+        """The SavedModel message."""
+        meta_graph = self._meta_graph
+        if self._restores:
+            self._add_saver(meta_graph.saver_def)
+        meta_graph.meta_info_def.tags.append("serve")
+        meta_graph.meta_info_def.tensorflow_version = tfcffi.tf_version()
+        meta_graph.graph_def.CopyFrom(self._graph.to_graph_def())
+        for function in meta_graph.graph_def.library.function:
+            for node in function.node_def:
+                node.device = ""  # The machine that loads it has other devices.
+            _return_after_effects(function)
+        return self._saved
+
+    def _add_saver(self, saver_def: Any) -> None:
+        keys, values = list(self._current), list(self._current.values())
+        with self._building():
+            save = ops.SaveV2(self._prefix, keys, [""] * len(keys), values, name="save/SaveV2")
+            with self._graph.control_dependencies([save]):
+                saver_def.save_tensor_name = ops.Identity(self._prefix, name="save/saved").name
+            with self._graph.control_dependencies(self._restores):
+                saver_def.restore_op_name = ops.NoOp(name="save/restore_all").name
+        saver_def.filename_tensor_name, saver_def.version = self._prefix.name, saver_def.V2
+
+
+def _return_after_effects(function: Any) -> None:
+    """When TensorFlow's Python inlines a FunctionDef, it drops writes that no result waits for."""
+    if not function.control_ret or function.signature.attr:
+        return
+    effects = sorted(f"^{name}" for name in function.control_ret.values())
+    done = function.node_def.add(name="tfcffi_export/effects", op="NoOp", input=effects)
+    for result in function.signature.output_arg:
+        if result.type != dtypes.resource.number:
+            inputs = [function.ret[result.name], f"^{done.name}"]
+            node = function.node_def.add(
+                name=f"{done.name}/{result.name}", op="Identity", input=inputs
+            )
+            node.attr["T"].type = result.type
+            function.ret[result.name] = f"{node.name}:output:0"
+
+
+def _node_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_") or "value"
