@@ -57,6 +57,12 @@ def test_updates_never_show_through_tensors_or_arrays(either_context, update):
         assert [each.tolist() for each in seen] == [[1, 2]] * 3
 
 
+def test_python_values_take_the_dtype_of_the_variable_that_they_update():
+    variable = tfc.Variable([1.0], "float64")
+    ops.ResourceApplyGradientDescent(variable, 0.1, [1])
+    assert variable.item() == 0.9
+
+
 @pytest.mark.parametrize("op", ["InplaceAdd", "InplaceSub", "InplaceUpdate"])
 def test_inplace_ops_leave_their_input_alone(op):
     value = tfc.tensor([1.0, 2.0])

@@ -13,7 +13,7 @@ from tfcffi.core.caching import remember
 from tfcffi.core.dtypes import DType
 from tfcffi.core.registry import Schema
 from tfcffi.core.text import c_string, suggestion
-from tfcffi.dispatch.guards import GUARDS
+from tfcffi.dispatch.guards import guard_for
 from tfcffi.dispatch.scope import Scope, active_scope, current_scope
 from tfcffi.dispatch.typed_op import TypedOp
 from tfcffi.dispatch.values import Operand, Value, as_value, natural_dtype
@@ -57,7 +57,7 @@ class Op:
         self.functions: list[FunctionLike] = [self.schema.function] if self.schema.function else []
         # False for an op made for one call, which no cache should keep alive.
         self.is_reused = True
-        self._guard = GUARDS.get(self.name)
+        self._guard = None if self.schema.function else guard_for(self.name)
         self.takes_inputs_as_given = not (self.schema.has_list_inputs or self._guard)
         if self.name in _CONSTANTS and attrs.get("dtype") is not None and "value" in attrs:
             attrs["value"] = naming(
@@ -125,7 +125,7 @@ class Op:
         """Guard and flatten one value for each declared input, and hand them to the scope."""
         if self._guard is None:
             return self._flatten_and_apply(inputs, name)
-        apply = functools.partial(self._flatten_and_apply, name=name)
+        apply = functools.partial(Op._flatten_and_apply, name=name)
         return naming(self.name, self._guard, self, inputs, apply)
 
     def _flatten_and_apply(self, inputs: Sequence[Any], name: str | None) -> Any:

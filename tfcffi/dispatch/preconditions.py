@@ -1,0 +1,201 @@
+"""What certain kernels assume without checking, so that a mistake would abort the process.
+
+tools/fuzz.py finds these. Shapes and values that are not known yet, as in a trace, pass.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfcffi.core import dtypes
+from tfcffi.core.conversion import SEQUENCES
+from tfcffi.dispatch.values import Operand, as_value, natural_dtype
+from tfcffi.errors import InvalidArgumentError
+
+# The rank of each input in order: a number, a least number with "+", or "." for any.
+_RANKS = {
+    "BlockLSTM BlockLSTMV2": "0 3 2 2 2 1 1 1 1",
+    "Conv": "3+ 3+",
+    "Conv2DBackpropFilter DepthwiseConv2dNativeBackpropFilter": "4 1 4",
+    "Conv2DBackpropInput DepthwiseConv2dNativeBackpropInput": "1 4 4",
+    "Conv3DBackpropFilterV2": "5 1 5",
+    "Conv3DBackpropInputV2": "1 5 5",
+    "DeserializeIterator": "0 1",
+    "FusedPadConv2D": "4 2 4",
+    "FusedResizeAndPadConv2D": "4 1 2 4",
+    "LRNGrad": "4 4 4",
+    "LSTMBlockCell": "2 2 2 2 1 1 1 1",
+    "LSTMBlockCellGrad": "2 2 2 2 1 1 1 1 2 2 2 2 2 2 2 2",
+    "MultiDeviceIteratorGetNextFromShard MultiDeviceIteratorInit": "0 0 0",
+    "ParseExample": "1 1 0 0",
+    "QuantizedInstanceNorm": "4 0 0",
+    "RaggedGather": "1 1+",
+    "RaggedTensorToVariantGradient": ". 1 1",
+    "RequantizePerChannel": "4 1 1 0 0",
+    "ResourceScatterNdAdd ResourceScatterNdMax ResourceScatterNdMin ResourceScatterNdSub "
+    "ResourceScatterNdUpdate": "0 1+",
+    "ScatterNdNonAliasingAdd": "1+ 1+",
+    "TensorListConcatV2": "0 . 1",
+    "TensorListGetItem": "0 0",
+    "UnbatchGrad": "1+ 2 1+ 0",
+}
+
+
+class Call:
+    """An op's attrs by name, and what is known of its inputs by position."""
+
+    def __init__(self, op: Any, inputs: Sequence[Any]) -> None:
+        self.op, self.inputs = op, inputs
+
+    def __getitem__(self, attr: str) -> Any:
+        return self.op.attrs.get(attr, self.op.schema.defaults.get(attr))
+
+    def dtype(self, position: int) -> Any:
+        value = self.inputs[position]
+        return value.dtype if isinstance(value, Operand) else natural_dtype(value)[0]
+
+    def ranks(self, position: int) -> list[int]:
+        """The known ranks of an input, or of the items of a list input."""
+        value = self.inputs[position]
+        is_list = self.op.schema.inputs[position].is_list and isinstance(value, SEQUENCES)
+        shapes = map(_shape, value if is_list else [value])
+        return [len(shape) for shape in shapes if shape is not None]
+
+    def values(self, position: int) -> list[Any]:
+        """An input's elements, or none if it is symbolic."""
+        value = self.inputs[position]
+        value = (
+            as_value(value) if isinstance(value, SEQUENCES) and _holds_operands(value) else value
+        )
+        return (
+            []
+            if isinstance(value, Operand) and not hasattr(value, "numpy")
+            else np.ravel(value).tolist()
+        )
+
+
+def _holds_operands(items: Any) -> bool:
+    return any(
+        isinstance(item, Operand) or (isinstance(item, SEQUENCES) and _holds_operands(item))
+        for item in items
+    )
+
+
+def _shape(value: Any) -> Any:
+    if isinstance(value, SEQUENCES):
+        rest = _shape(value[0]) if value else ()
+        return None if rest is None else (len(value), *rest)
+    return value.shape if isinstance(value, Operand) else np.shape(value)
+
+
+def _has_windows(length: int) -> Callable[[Call], bool]:
+    return lambda call: all(
+        len(call[name] or ()) == length and min(call[name]) > 0 for name in ("strides", "dilations")
+    )
+
+
+_CONDITIONS: list[tuple[str, str, Callable[[Call], bool]]] = [
+    (
+        "Conv2DBackpropFilter Conv2DBackpropInput DepthwiseConv2dNativeBackpropFilter "
+        "DepthwiseConv2dNativeBackpropInput",
+        "strides and dilations must be 4 positive numbers",
+        _has_windows(4),
+    ),
+    (
+        "Conv3DBackpropFilterV2 Conv3DBackpropInputV2",
+        "strides and dilations must be 5 positive numbers",
+        _has_windows(5),
+    ),
+    (
+        "Conv2DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNativeBackpropInput",
+        "input_sizes cannot be negative",
+        lambda call: min(call.values(0), default=0) >= 0,
+    ),
+    (
+        "Conv2DBackpropFilter Conv3DBackpropFilterV2 DepthwiseConv2dNativeBackpropFilter",
+        "filter_sizes cannot be negative",
+        lambda call: min(call.values(1), default=0) >= 0,
+    ),
+    ("Conv", "batch_dims cannot be negative", lambda call: call["batch_dims"] >= 0),
+    (
+        "ConjugateTranspose",
+        "x must be numeric",
+        lambda call: (call.dtype(0) or dtypes.float32).is_numeric,
+    ),
+    ("CustomAggregator", "num_bins cannot be negative", lambda call: call["num_bins"] >= 0),
+    (
+        "RFFT RFFT2D RFFT3D IRFFT IRFFT2D IRFFT3D",
+        "fft_length must be positive",
+        lambda call: min(call.values(1), default=1) > 0,
+    ),
+    (
+        "ResourceGather",
+        "batch_dims must be less than the variable's rank",
+        lambda call: (
+            not call["batch_dims"]
+            or call["batch_dims"] < len(variable_layout(call.inputs[0])[1] or range(255))
+        ),
+    ),
+    (
+        "RaggedGather",
+        "OUTPUT_RAGGED_RANK must be the ragged rank of params plus the rank of indices, less one",
+        lambda call: all(
+            call["OUTPUT_RAGGED_RANK"] == len(call.inputs[0]) + rank - 1 for rank in call.ranks(2)
+        ),
+    ),
+    (
+        "LookupTableExportV2",
+        "Tkeys and Tvalues must be the table's dtypes",
+        lambda call: all(
+            made_with(call.inputs[0]).get(own, call[asked]) is call[asked]
+            for own, asked in (("key_dtype", "Tkeys"), ("value_dtype", "Tvalues"))
+        ),
+    ),
+    (
+        "SparseMatrixSparseCholesky",
+        "permutation must hold each row's number once",
+        lambda call: all(0 <= row < _shape(call.inputs[1])[-1] for row in call.values(1)),
+    ),
+    (
+        "TensorListConcatV2",
+        "leading_dims cannot be negative",
+        lambda call: min(call.values(2), default=0) >= 0,
+    ),
+]
+
+
+def made_with(handle: Any) -> dict[str, Any]:
+    """The attrs of the op that made an eager variable's or table's handle, if that is known."""
+    origin = getattr(getattr(handle, "handle", handle), "_origin", None)
+    return origin[0].attrs if origin else {}
+
+
+def variable_layout(variable: Any) -> tuple[Any, Any]:
+    """The dtype and shape of a variable or its handle; None where unknown."""
+    attrs = made_with(variable)
+    return attrs.get("dtype"), attrs.get("shape")
+
+
+_RANKS_BY_OP = {name: ranks.split() for names, ranks in _RANKS.items() for name in names.split()}
+_CONDITIONS_BY_OP: dict[str, list[tuple[str, Callable[[Call], bool]]]] = {}
+for _names, _message, _holds in _CONDITIONS:
+    for _name in _names.split():
+        _CONDITIONS_BY_OP.setdefault(_name, []).append((_message, _holds))
+
+CHECKED_OPS = _RANKS_BY_OP.keys() | _CONDITIONS_BY_OP.keys()
+
+
+def check(op: Any, inputs: Sequence[Any]) -> None:
+    """Raise if the inputs, one for each that the op declares, break its kernel's assumptions."""
+    call = Call(op, inputs)
+    for position, wanted in enumerate(_RANKS_BY_OP.get(op.name, ())):
+        for rank in call.ranks(position) if wanted != "." else ():
+            if rank < int(wanted[0]) or (rank > int(wanted[0]) and len(wanted) == 1):
+                name = op.schema.parameter(op.schema.inputs[position].name)
+                raise InvalidArgumentError(
+                    f"Input {name!r} must have rank {wanted.replace('+', ' or more')}, got {rank}"
+                )
+    for message, holds in _CONDITIONS_BY_OP.get(op.name, ()):
+        if not holds(call):
+            raise InvalidArgumentError(message)

@@ -1,0 +1,1 @@
+"""What tools/fuzz.py calls, and with which arguments."""
