@@ -14,8 +14,11 @@ from tfcffi.cluster.watchdog import Watchdog, describe
 from tfcffi.core import device_names
 from tfcffi.core.status import checked
 from tfcffi.core.text import c_string
+from tfcffi.dispatch.op import Op
+from tfcffi.dispatch.scope import Settings
 from tfcffi.eager.context import Context
 from tfcffi.eager.executor import Executor
+from tfcffi.eager.scope import EagerScope
 from tfcffi.errors import (
     Code,
     Error,
@@ -30,6 +33,7 @@ if TYPE_CHECKING:
 # A worker frees what it holds for a client that has been gone for this long.
 _KEEP_ALIVE_SECONDS = 600
 _RETRY_SECONDS = 0.05
+_MENDING_SECONDS = 0.25
 _SIGNS_OF_A_FAULT = frozenset({Code.UNAVAILABLE, Code.ABORTED, Code.CANCELLED, Code.UNKNOWN})
 
 
@@ -44,6 +48,15 @@ def await_tasks(members: Members, timeout: float) -> None:
             if time.monotonic() >= due:
                 raise UnavailableError(describe(task, address, fault, timeout))
             time.sleep(_RETRY_SECONDS)
+
+
+def _send_nothing(settings: Settings) -> None:
+    with contextlib.suppress(Error):
+        settings.context._link._guarded.inside = True  # Its failure is nobody else's concern.
+        EagerScope(settings).apply(Op("NoOp"), [])
+        settings.executor._drained()
+    settings.context._forget_plans(lambda plan: plan.executor is settings.executor)
+    settings.context._executors.discard(settings.executor)
 
 
 class Link:
@@ -108,6 +121,8 @@ class Link:
             if current and own == self._task and wanted in (None, current, (current.host, 0)):
                 send(lib.TFE_ContextUpdateServerDef, current)
             else:
+                while context._remote_kinds:
+                    context._remote_kinds.popitem()[1].is_lost = True
                 with self._serving(own, wanted or Address(spec.LOOPBACK, 0)) as address:
                     send(lib.TFE_ContextSetServerDef, address)
 
@@ -158,10 +173,12 @@ class Link:
         arguments = self.context._live_pointer(), c_string(str(named))
         return bool(self.guard(checked, lib.TFE_ContextCheckAlive, *arguments))
 
-    def is_remote(self, device: str) -> bool:
-        """Whether a device name, perhaps a partial one, asks for another task."""
-        parts, (job, number) = device_names.parts(device), self._task
-        return parts.get("job", job) != job or parts.get("task", str(number)) != str(number)
+    def remote_name(self, device: str) -> str | None:
+        """The full name of a device, if it is on another task. The runtime takes no partial one."""
+        is_own_job = device_names.parts(device).get("job", self._task.job) == self._task.job
+        task = str(self._task) if is_own_job else "/replica:0/task:0"
+        name = device_names.merge(f"{task}/device:CPU:0", device)
+        return None if name.startswith(f"{self._task}/") else name
 
     def guard(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call a function that may wait for other tasks, so that their faults or Ctrl-C end it."""
@@ -171,6 +188,8 @@ class Link:
         process.refuse_after_fork()
         try:
             state["inside"] = True
+            if self._watchdog.severed:
+                self._mend_streams()
             return self._watchdog.wait(function, *arguments)
         except BaseException as error:
             self._resume()
@@ -190,3 +209,14 @@ class Link:
             if not (executor.closed or executor.asynchronous):
                 executor.clear_error()
         lib.TFE_ExecutorClearError(context._inline)
+
+    def _mend_streams(self) -> None:
+        """The runtime learns that a stream was cut from the next op on it, so spend one on that."""
+        severed, threads = self._watchdog.severed, []
+        while severed:
+            settings = Settings(self.context, str(severed.pop()), Executor())
+            threads.append(threading.Thread(target=_send_nothing, args=[settings], daemon=True))
+            threads[-1].start()
+        due = time.monotonic() + _MENDING_SECONDS
+        for thread in threads:
+            thread.join(max(due - time.monotonic(), 0))

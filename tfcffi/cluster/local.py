@@ -123,19 +123,20 @@ class LocalCluster:
         self._workers: dict[int, _Worker] = {}
         self._end = weakref.finalize(self, _end, os.getpid(), self._workers, ports)
         self._end.atexit = False  # Contexts finish their work at exit; the kernel ends the workers.
-        try:
-            self._start(range(workers))
-        except BaseException:
-            self.close()
-            raise
+        self._start(range(workers))
 
     def _start(self, indices: Sequence[int]) -> None:
         due = time.monotonic() + self._timeout
         options = [*self._options, f"--cluster={json.dumps(self.as_dict())}"]
-        for index in indices:
-            self._workers[index] = _Worker([*options, f"--task={index}"])
-        for index in indices:
-            self._workers[index].await_ready(self.tasks[index], due)
+        try:
+            for index in indices:
+                self._workers[index] = _Worker([*options, f"--task={index}"])
+            for index in indices:
+                self._workers[index].await_ready(self.tasks[index], due)
+        except BaseException:
+            for index in self._workers.keys() & indices:
+                self._workers[index].end()
+            raise
 
     def as_dict(self) -> dict[str, list[str]]:
         """The addresses by job, as `Context.connect` and `tf.train.ClusterSpec` take them."""

@@ -58,7 +58,9 @@ def cut(peers: Iterable[Endpoint]) -> None:
     peers = set(peers)
     for each in own_sockets():
         with contextlib.suppress(OSError):
-            if endpoint(each.getpeername()) in peers:
+            # The runtime sets this option on its connections, and `silence` does not.
+            is_runtimes = each.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+            if is_runtimes and endpoint(each.getpeername()) in peers:
                 each.shutdown(socket.SHUT_RDWR)
 
 

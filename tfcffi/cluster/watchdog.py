@@ -40,6 +40,11 @@ def describe(task: Task, address: Address, fault: OSError, timeout: float) -> st
     return f"{task} at {address} cannot be reached: {fault.strerror or fault}."
 
 
+def _sever(members: list[_Member], severed: set[Task]) -> None:
+    severed.update(member.task for member in members if not member.fault)
+    sockets.cut(peer for member in members for peer in member.endpoints)
+
+
 def _dismiss(members: list[_Member]) -> None:
     while members:
         members.pop().dismissed.set()
@@ -51,6 +56,8 @@ class Watchdog:
     def __init__(self) -> None:
         self._members: list[_Member] = []
         self._waits: dict[object, float] = {}
+        self.severed: set[Task] = set()
+        """Healthy tasks whose connections had to be cut too."""
         weakref.finalize(self, _dismiss, self._members).atexit = False
 
     def watch(self, members: Members, timeout: float) -> None:
@@ -58,12 +65,12 @@ class Watchdog:
         fresh = [_Member(task, address, timeout) for task, address in members.items()]
         _dismiss(self._members)
         self._members += fresh
-        waits = self._waits
+        waits, severed = self._waits, self.severed
 
         def end_long_waits() -> None:
             # A healthy task may itself be waiting for the silent one.
             if time.monotonic() - min(waits.copy().values(), default=float("inf")) > timeout:
-                sockets.cut(peer for member in fresh for peer in member.endpoints)
+                _sever(fresh, severed)
 
         for member in fresh:
             threading.Thread(
@@ -84,7 +91,7 @@ class Watchdog:
             # Most waits end by themselves or by cancellation, and cutting loses queued ops.
             time.sleep(_BRIEF_SECONDS)
             while key in self._waits:
-                sockets.cut(peer for member in self._members[:] for peer in member.endpoints)
+                _sever(self._members[:], self.severed)
                 time.sleep(_RECUT_SECONDS)
 
         threading.Thread(target=keep_cutting, name="tfcffi-interrupt", daemon=True).start()

@@ -45,9 +45,19 @@ class Kind:
     """What tensors must share to use one plan.
 
     The value of a `pending` one may not be at hand: it is queued, remote or on a custom `device`.
+    A remote one may still be in the `queue` of an executor, and `is_lost` once its cluster is.
     """
 
-    __slots__ = ("context", "device", "dtype", "pending", "plans")
+    __slots__ = (
+        "__weakref__",
+        "context",
+        "device",
+        "dtype",
+        "is_lost",
+        "pending",
+        "plans",
+        "queue",
+    )
 
     def __init__(
         self,
@@ -58,6 +68,17 @@ class Kind:
     ) -> None:
         self.context, self.dtype, self.pending, self.device = context, dtype, pending, device
         self.plans = context._plans
+        self.queue: Executor | None = None
+        self.is_lost = False
+
+    def await_dispatch(self, user: Executor | None = None) -> None:
+        """Make sure that workers hear of these tensors before `user`, another executor, asks."""
+        if self.is_lost:
+            raise FailedPreconditionError(
+                "This remote tensor was lost when its context connected under another name"
+            )
+        if self.queue and self.queue is not user and not self.queue.closed:
+            self.queue._drained()
 
 
 class _Deleter:
@@ -117,6 +138,7 @@ class Context(Closeable):
         self._constants: dict[Any, Any] = {}
         self._kinds: dict[DType, Kind] = {}
         self._pending_kinds: dict[DType, Kind] = {}
+        self._remote_kinds: weakref.WeakValueDictionary[Any, Kind] = weakref.WeakValueDictionary()
         self._executors: weakref.WeakSet[Executor] = weakref.WeakSet()
         self._reported = ""
         self._random_epoch = 0
@@ -311,6 +333,11 @@ class Context(Closeable):
     def _kind(self, dtype: DType, pending: bool = False) -> Kind:
         kinds = self._pending_kinds if pending else self._kinds
         return kinds.get(dtype) or kinds.setdefault(dtype, Kind(self, dtype, pending))
+
+    def _remote_kind(self, dtype: DType, queue: Executor | None = None) -> Kind:
+        fresh = Kind(self, dtype, pending=True)
+        fresh.queue = queue
+        return self._remote_kinds.setdefault((dtype, queue and queue.serial), fresh)
 
     def _forget_plans(self, condition: Callable[["Plan"], bool]) -> None:
         for key, plan in self._plans.copy().items():

@@ -61,6 +61,9 @@ class Executor(Closeable):
     is raised by whatever waits next, and fails every later op until `clear_error()`.
     """
 
+    # Whether a remote op returns once it is sent. Only one that does not can be cancelled.
+    _streams = True
+
     def __init__(self, asynchronous: bool = False) -> None:
         process.start_runtime()
         interrupts.prepare_deadlines()
@@ -70,7 +73,8 @@ class Executor(Closeable):
         self._contexts: weakref.WeakSet[Context] = weakref.WeakSet()
         self._cancellation = CancellationManager()
         self._was_interrupted = False
-        self._pointer = own(lib.TFE_NewExecutor(self.asynchronous, True, 0), self._queue.delete)
+        pointer = lib.TFE_NewExecutor(self.asynchronous, self._streams, 0)
+        self._pointer = own(pointer, self._queue.delete)
         _executors.add(self)
 
     def _serve(self, context: "Context") -> Pointer:
@@ -171,6 +175,12 @@ class Executor(Closeable):
             self._interrupt()
         else:
             self._finish(raising=exception[0] is None)
+
+
+class RoundTripExecutor(Executor):
+    """Waits for each remote op to finish, which lets a cancellation reach the worker."""
+
+    _streams = False
 
 
 def _wait(executor: Pointer, status: Status) -> None:

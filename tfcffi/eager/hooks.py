@@ -35,8 +35,8 @@ class Link(Protocol):
     def is_alive(self, task: str) -> bool:
         """See `Context.is_alive`."""
 
-    def is_remote(self, device: str) -> bool:
-        """Whether a device name, perhaps a partial one, asks for another task."""
+    def remote_name(self, device: str) -> str | None:
+        """The full name of a device, if it is on another task. The runtime takes no partial one."""
 
     def guard(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call a function that may wait for other tasks, so that their faults or Ctrl-C end it."""

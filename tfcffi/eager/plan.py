@@ -14,6 +14,7 @@ from tfcffi.dispatch.seeds import seed_attrs
 from tfcffi.eager import onednn
 from tfcffi.eager.cancellation import CancellationManager
 from tfcffi.eager.context import Context, Kind
+from tfcffi.eager.executor import Executor, RoundTripExecutor
 from tfcffi.eager.tensor import Tensor, wrap
 from tfcffi.errors import CancelledError, UnimplementedError
 
@@ -41,6 +42,11 @@ def can_block(op: Op) -> bool:
     )
 
 
+def _waits_alone(op: Op) -> bool:
+    """Whether an op can block on its worker, and not for a peer that this thread has yet to start."""
+    return can_block(op) and not _calls_function(op) and "Collective" not in op.name
+
+
 class Plan:
     """One op for one combination of input kinds and settings.
 
@@ -64,17 +70,24 @@ class Plan:
         self._has_pending_inputs = any(kind.pending for kind in kinds)
         self._can_block = bool(settings.cancellation) or can_block(op)
         link = context._link
+        remote_device = link.remote_name(settings.device) if link else None
         # The op may run on another task, and then returns before its outputs are computed.
         may_leave = link is not None and (
-            link.is_remote(settings.device)
+            remote_device is not None
             or _calls_function(op)
             or any(kind.pending and kind.dtype is dtypes.resource for kind in kinds)
         )
         self._involves_tasks = may_leave or (link is not None and self._has_pending_inputs)
+        self._input_kinds = set(kinds) if self._involves_tasks else set()
+        self._follows: Executor | None = None
         if link and self._involves_tasks:
             self._runner = self._runner or link.executor
+            if may_leave and not self.is_queued and (settings.cancellation or _waits_alone(op)):
+                self._follows, self._runner = self._runner, RoundTripExecutor()
+        queue = self._runner if self.is_queued else None
         self.output_kinds = [
-            context._kind(each, self.is_queued or may_leave) for each in self.typed.output_dtypes
+            context._remote_kind(each, queue) if may_leave else context._kind(each, self.is_queued)
+            for each in self.typed.output_dtypes
         ]
         self._has_opaque_outputs = any(
             each.category == "opaque" for each in self.typed.output_dtypes
@@ -90,7 +103,7 @@ class Plan:
         self.kind = self.output_kinds[0] if is_simple else None
         for function in op.functions:
             function.add_to(context)
-        self._pointer = self._build(settings.device, len(kinds))
+        self._pointer = self._build(remote_device or settings.device, len(kinds))
         self.address = address(self._pointer)
 
     def _build(self, device: str, input_count: int) -> Pointer:
@@ -125,6 +138,8 @@ class Plan:
 
     def run(self, inputs: Sequence[Tensor], handles: list[int], settings: Settings) -> Any:
         """Run the op on `inputs`, whose handles these are, and return its packed outputs."""
+        for kind in self._input_kinds:
+            kind.await_dispatch(self._runner)
         if self._is_direct:
             outputs = self._execute(inputs, handles, _NULL)
         elif (cancellation := settings.cancellation) and cancellation.cancelled:
@@ -155,6 +170,8 @@ class Plan:
     def _execute_interruptibly(
         self, inputs: Sequence[Tensor], handles: list[int], given: CancellationManager | None
     ) -> list[Tensor]:
+        if self._follows:
+            self._follows.wait()
         if self._has_pending_inputs and not self._involves_tasks:
             for each in inputs:
                 if each._kind.pending:

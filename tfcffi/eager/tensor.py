@@ -74,6 +74,7 @@ class Tensor(Readable, Value):
             elif kind.device:
                 shape = kind.device._shape(self)
             else:
+                kind.await_dispatch()
                 shape = kind.context._await(self._read_shape)
             self._shape = shape
         return shape
@@ -98,6 +99,8 @@ class Tensor(Readable, Value):
     @property
     def on_device_shape(self) -> tuple[int, ...]:
         """The shape as the device lays it out, with any padding: the runtime's debug info."""
+        if self._kind.device:
+            return self.shape
         info = own(self._query(lib.TFE_TensorHandleTensorDebugInfo), lib.TFE_DeleteTensorDebugInfo)
         axes = range(lib.TFE_TensorDebugInfoOnDeviceNumDims(info))
         return tuple(lib.TFE_TensorDebugInfoOnDeviceDim(info, axis) for axis in axes)
@@ -105,6 +108,7 @@ class Tensor(Readable, Value):
     def _query(self, function: Any, *arguments: Any) -> Any:
         """Call a C function of the handle and a status, which waits if the tensor is pending."""
         if self._kind.pending and not self._kind.device:
+            self._kind.await_dispatch()
             return self.context._await(lambda: checked(function, self.pointer, *arguments))
         return checked(function, self.pointer, *arguments)
 
@@ -120,10 +124,11 @@ class Tensor(Readable, Value):
         pointer, link, router = context._live_pointer(), context._link, context._router
         if router and (copy := router.copy(self, device, scope)) is not None:
             return copy
-        arguments = lib.TFE_TensorHandleCopyToDevice, pointer, device.encode()
-        if link and link.is_remote(device):
+        remote_device = link.remote_name(device) if link else None
+        arguments = lib.TFE_TensorHandleCopyToDevice, pointer, (remote_device or device).encode()
+        if link and remote_device:
             handle = context._await(link.executor._call_in, context, self._query, *arguments)
-            copy = adopt(handle, context, pending=True)
+            copy = wrap(address(handle), context._remote_kind(self.dtype), self._shape)
         else:
             copy = adopt(self._query(*arguments), context)
         if hasattr(self, "_keeps"):

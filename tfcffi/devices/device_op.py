@@ -1,0 +1,48 @@
+"""DeviceOp: an op as a custom device sees it."""
+
+from collections.abc import Sequence
+from types import MappingProxyType
+from typing import Any
+
+from tfcffi.core import device_names
+from tfcffi.core.caching import remember
+from tfcffi.core.dtypes import DType
+from tfcffi.dispatch.op import Op
+from tfcffi.dispatch.scope import Scope, Settings
+from tfcffi.dispatch.typed_op import flatten
+from tfcffi.eager.scope import EagerScope
+from tfcffi.eager.tensor import Tensor
+
+
+class DeviceOp:
+    """An op or function call that has reached a custom device.
+
+    Attributes:
+        name: The op's or function's name.
+        attrs: Every attr as a Python value, with the defaults and those that the inputs decide.
+        output_dtypes: The dtype of each output, with lists flattened.
+        is_placed: Whether it was placed on the device, rather than following an input there.
+    """
+
+    def __init__(self, op: Op, input_dtypes: tuple[DType, ...], settings: Settings) -> None:
+        self._op, self._typed = op, op.typed(input_dtypes)
+        self.name = op.name
+        self.attrs = MappingProxyType(self._typed.attrs)
+        self.output_dtypes = self._typed.output_dtypes
+        self.is_placed = bool(settings.device)
+        # A device's own ops are not placed on it again, and tapes see only the outer one.
+        self._scope = EagerScope(settings._replace(device=""))
+        self._scopes: dict[object, Scope] = {None: self._scope}
+        self._notes: Any = None  # For the device, whatever it has learnt about this op.
+
+    def run(self, inputs: Sequence[Any], device: object = None) -> list[Tensor]:
+        """Run it on other inputs, on `device` if one is named, and return its flat outputs."""
+        scope = self._scopes.get(device)
+        if scope is None:
+            settings = self._scope.settings._replace(device=device_names.merge("", device))
+            scope = remember(self._scopes, device, EagerScope(settings))
+        result = scope.apply(self._op, inputs)
+        return [result] if type(result) is Tensor else flatten(result)
+
+    def __repr__(self) -> str:
+        return f"<DeviceOp {self.name}>"

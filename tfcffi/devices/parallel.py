@@ -1,0 +1,304 @@
+"""ParallelDevice: one op, run on several devices at once."""
+
+import functools
+import itertools
+import secrets
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from tfcffi import ops
+from tfcffi.core import device_names, dtypes
+from tfcffi.core.caching import remember
+from tfcffi.core.shapes import Shape
+from tfcffi.devices import routing
+from tfcffi.devices.custom import CustomDevice
+from tfcffi.devices.device_op import DeviceOp
+from tfcffi.devices.together import run_together
+from tfcffi.dispatch import placement, scope
+from tfcffi.dispatch.typed_op import flatten
+from tfcffi.dispatch.values import Operand, as_value
+from tfcffi.eager import creation
+from tfcffi.eager.cancellation import CancellationManager
+from tfcffi.eager.context import Context, current_context
+from tfcffi.eager.executor import Executor
+from tfcffi.eager.plan import can_block
+from tfcffi.eager.scope import EagerScope
+from tfcffi.eager.tensor import Tensor
+from tfcffi.errors import DTypeError, InvalidArgumentError, UnimplementedError
+
+Reduction = Literal["sum", "mean", "prod", "min", "max"]
+
+# Handing work to other threads takes about this long, so quicker ops run one after another.
+_HANDOFF_SECONDS = 100e-6
+# For each reduction: the op that combines two values, and a collective's `merge_op`.
+_REDUCTIONS = {
+    "sum": ("AddV2", "Add"),
+    "mean": ("AddV2", "Add"),
+    "prod": ("Mul", "Mul"),
+    "min": ("Minimum", "Min"),
+    "max": ("Maximum", "Max"),
+}
+
+
+class ParallelDevice(CustomDevice):
+    """A device whose tensors have a value on each of `components`, and whose ops run on them all.
+
+    Ops come here inside its `with` block, or by following an input. An ordinary input goes to every
+    component alike. If one component fails the others are cancelled, and its error is raised.
+
+    Args:
+        components: Local, remote or custom devices. One may be listed twice.
+        context: Where it registers itself; by default, the current context.
+    """
+
+    def __init__(self, components: Iterable[object], *, context: Context | None = None) -> None:
+        if isinstance(components, str):
+            raise DTypeError(f"Expected a list of devices, got {components!r}")
+        context = context or current_context()
+        self.components = tuple(_full_name(each, context) for each in components)
+        """The full name of each component."""
+        if not self.components:
+            raise InvalidArgumentError("A ParallelDevice needs at least one component")
+        # Workers remember a group for good, and may have other clients.
+        self._group_key = secrets.randbits(31)
+        self._instance_keys = itertools.count(secrets.randbits(30))
+        self._unqueued = Executor()
+        context.register_device(self)
+
+    def pack(self, tensors: Sequence[Any]) -> Tensor:
+        """A tensor on this device from one value for each component. Their shapes may differ."""
+        tensors = list(tensors)
+        if len(tensors) != len(self.components):
+            raise InvalidArgumentError(
+                f"Expected a value for each of {len(self.components)} components, "
+                f"got {len(tensors)}"
+            )
+        dtype = next((each.dtype for each in tensors if isinstance(each, Operand)), None)
+        with self._unplaced():
+            values = [as_value(each, dtype) for each in tensors]
+        if any(map(self.holds, values)):
+            raise InvalidArgumentError(f"Cannot pack a tensor that is already on {self.name}")
+        if len({each.dtype for each in values}) > 1:
+            raise DTypeError(f"Cannot pack different dtypes: {[each.dtype for each in values]}")
+        return self._differentiable(self._packed, values, self._unpacked_gradient)  # type: ignore[no-any-return]
+
+    def unpack(self, tensor: Any) -> list[Tensor]:
+        """The value on each component, of a tensor or variable on this device."""
+        tensor = as_value(tensor)
+        parts = self.unwrap(tensor)
+
+        def gradient(*gradients: Any) -> Tensor:
+            # Inside the block these were computed on every component alike.
+            return self.pack(
+                [
+                    self.unpack(each)[index] if self.holds(each) else each
+                    for index, each in enumerate(gradients)
+                ]
+            )
+
+        return list(self._differentiable(lambda _: parts, [tensor], gradient))
+
+    def broadcast(self, value: Any) -> Tensor:
+        """A tensor on this device with the same ordinary value on every component."""
+        with self._unplaced():
+            return self.pack([as_value(value)] * len(self.components))
+
+    def gather(self, tensor: Any, axis: int = 0) -> Tensor:
+        """The values joined along `axis`, or stacked if scalars, on the first component."""
+        parts = self.unpack(tensor)
+        with self._unplaced(), placement.device(self.components[0]):
+            if parts[0].shape == ():
+                return ops.Pack(parts, axis)  # type: ignore[no-any-return]
+            return ops.ConcatV2(parts, axis) if parts[1:] else parts[0]  # type: ignore[no-any-return]
+
+    def all_reduce(self, tensor: Any, reduction: Reduction = "sum") -> Any:
+        """The elementwise reduction over the components, on each of them.
+
+        Inside a traced function this adds a collective op, so the components must be distinct.
+        """
+        if reduction not in _REDUCTIONS:
+            raise InvalidArgumentError(f"reduction is one of {[*_REDUCTIONS]}, not {reduction!r}")
+        if not scope.current_scope().is_eager:
+            total = self._collective(as_value(tensor), reduction)
+            return total / len(self.components) if reduction == "mean" else total
+        parts = self.unpack(tensor)
+        if len(shapes := {each.shape for each in parts}) > 1:
+            raise InvalidArgumentError(f"Cannot reduce values of different shapes: {shapes}")
+        # Copies, unlike a collective, work with any worker, and again after a failure.
+        with self._unplaced(), placement.device(self.components[0]):
+            total = functools.reduce(getattr(ops, _REDUCTIONS[reduction][0]), parts)
+            return self.broadcast(total / len(parts) if reduction == "mean" else total)
+
+    def _collective(self, value: Any, reduction: Reduction) -> Any:
+        from tfcffi.autodiff.custom import custom_gradient
+
+        size = len(self.components)
+        if len(set(self.components)) < size:
+            raise InvalidArgumentError("A traced all_reduce needs distinct components")
+
+        def reduce(x: Any) -> Any:
+            keys = self._group_key, next(self._instance_keys)
+            merge = _REDUCTIONS[reduction][1]
+            return ops.CollectiveReduceV2(x, size, *keys, [], merge_op=merge, final_op="Id")
+
+        if reduction not in ("sum", "mean"):
+            return reduce(value)
+        return custom_gradient(lambda x: (reduce(x), lambda g: self._collective(g, "sum")))(value)
+
+    def execute(self, op: DeviceOp, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        """Run an op on every component."""
+        if op._notes is None:
+            op._notes = _Habits(op, [self.holds(each) for each in inputs], inputs)
+        habits: _Habits = op._notes
+        if habits.runs_once:
+            return op.run(inputs)
+        count = len(self.components)
+        columns = [x._payload if x._kind.device is self else (x,) * count for x in inputs]
+        rows = list(zip(*columns)) or [()] * count  # noqa: B905 (same length)
+        # A pending shape would have to be waited for.
+        sizes = tuple([x._shape or x._kind.pending or x.shape for x in rows[0]])
+        if sizes in habits.quick or count == 1:
+            start = time.perf_counter()
+            outputs = list(map(op.run, rows, self.components))
+            if time.perf_counter() - start > _HANDOFF_SECONDS * 2 * count:
+                habits.quick.pop(sizes, None)
+        else:
+            outputs, shortest = self._run_together(op, rows, habits.can_block)
+            if shortest < _HANDOFF_SECONDS and not habits.can_block:
+                remember(habits.quick, sizes, True)
+        return list(map(self.wrap, zip(*outputs), op.output_dtypes))  # noqa: B905
+
+    def _run_together(
+        self, op: DeviceOp, rows: Sequence[Sequence[Tensor]], cancellable: bool
+    ) -> tuple[list[list[Tensor]], float]:
+        settings, times = op._scope.settings, []
+        if cancellable:
+            settings = settings._replace(
+                cancellation=settings.cancellation or CancellationManager()
+            )
+            # A queue would run the components in turn, and they may wait for each other.
+            if (queue := settings.executor or settings.context.executor) and queue.asynchronous:
+                queue.wait()
+                settings = settings._replace(executor=self._unqueued)
+
+        def job(index: int) -> list[Tensor]:
+            component = EagerScope(settings._replace(device=self.components[index]))
+            start = time.perf_counter()
+            result = component.apply(op._op, rows[index])
+            times.append(time.perf_counter() - start)
+            return flatten(result)
+
+        cancel = settings.cancellation.cancel if cancellable else lambda: None
+        return run_together(job, len(rows), cancel), min(times)
+
+    def copy_to(self, tensor: Tensor) -> Tensor:
+        """Refuses, since `pack` and `broadcast` say what each component gets."""
+        raise UnimplementedError(f"Use `pack` or `broadcast` to put a tensor on {self.name}")
+
+    def copy_from(self, tensor: Tensor, device: str) -> Tensor:
+        """Refuses unless there is one component, since there is no one value."""
+        if len(self.components) > 1:
+            raise UnimplementedError(
+                f"A tensor on {self.name} has a value for each component; use `unpack` or `gather`"
+            )
+        return self.unwrap(tensor)[0].to(device)  # type: ignore[no-any-return]
+
+    def shape(self, payload: Sequence[Tensor]) -> Shape:
+        """What the components' shapes share: None for a size, or a rank, that they differ in."""
+        first, *others = shapes = {each.shape for each in payload}
+        if not others:
+            return first
+        if None in shapes or len({*map(len, shapes)}) > 1:  # type: ignore[comparison-overlap]
+            return None
+        return tuple(
+            sizes[0] if len({*sizes}) == 1 else None for sizes in zip(*shapes, strict=True)
+        )
+
+    def summarize(self, payload: Sequence[Tensor]) -> str:
+        """Each component's name and value."""
+        names = [name.rpartition("/device:")[2] for name in self.components]
+        if len({name.rpartition("/device:")[0] for name in self.components}) > 1:
+            names = list(self.components)
+        values = map(_summary, payload)
+        return "{" + ", ".join(f'"{n}": {v}' for n, v in zip(names, values, strict=True)) + "}"
+
+    def __repr__(self) -> str:
+        return f"ParallelDevice({list(self.components)})"
+
+    def _create(self, tensor: Tensor) -> Tensor:
+        return self.broadcast(tensor)
+
+    def _unplaced(self) -> Any:
+        return scope.using(scope.changed_scope(context=self._registered().context, device=""))
+
+    def _packed(self, *values: Any) -> Tensor:
+        context, parts = self._registered().context, []
+        for value, component in zip(values, self.components, strict=True):
+            if type(value) is not Tensor:
+                raise DTypeError(
+                    "Pack outside traced functions; inside, each component has its own"
+                )
+            if value.context is not context:
+                value = creation.move_to_context(value, context)
+            if value.dtype is not dtypes.resource and value.device != component:
+                with scope.using(EagerScope(scope.Settings(context, component))):
+                    value = value.to(component)
+            parts.append(value)
+        return self.wrap(tuple(parts), values[0].dtype)
+
+    def _unpacked_gradient(self, gradient: Tensor) -> list[Tensor]:
+        return self.unpack(gradient) if self.holds(gradient) else [gradient] * len(self.components)
+
+    @staticmethod
+    def _differentiable(
+        function: Callable[..., Any], inputs: list[Any], gradient: Callable[..., Any]
+    ) -> Any:
+        if type(scope.current_scope()) is EagerScope:
+            return function(*inputs)
+        from tfcffi.autodiff.custom import custom_gradient
+
+        return custom_gradient(lambda *values: (function(*values), gradient))(*inputs)
+
+
+class _Habits:
+    """How an op is best spread over the components."""
+
+    def __init__(self, op: DeviceOp, is_parallel: list[bool], inputs: Sequence[Tensor]) -> None:
+        self.can_block = can_block(op._op)
+        self.quick: dict[tuple[Any, ...], bool] = {}
+        """The input shapes for which it has been quick."""
+        shared = any(
+            each.dtype is dtypes.resource and not parallel
+            for each, parallel in zip(inputs, is_parallel, strict=True)
+        )
+        # Otherwise an ordinary variable would be updated once for each component.
+        self.runs_once = shared and not any(is_parallel) and not op._op.schema.function
+        if shared and any(is_parallel) and not op.output_dtypes and not op._op.schema.function:
+            raise InvalidArgumentError(
+                "An ordinary variable cannot take a value for each component. Create the variable "
+                "inside the ParallelDevice's block, or `unpack` the value",
+                op.name,
+            )
+
+
+def _full_name(device: object, context: Context) -> str:
+    name = device_names.merge("", device)
+    if custom := routing.router_of(context).find(name):
+        return custom.name
+    name = (context._link and context._link.remote_name(name)) or name
+    wanted = device_names.parts(name).items()
+    for each in context.devices():
+        if wanted and wanted <= device_names.parts(each).items():
+            return each.name
+    raise InvalidArgumentError(f"The context has no device {name!r}; it has {context.devices()}")
+
+
+def _summary(tensor: Tensor) -> str:
+    if custom := tensor._kind.device:
+        return custom.summarize(tensor._payload)
+    if tensor.dtype.category == "opaque":
+        return f"<{tensor.dtype}>"
+    return np.array2string(np.asarray(tensor), separator=", ")
