@@ -1,13 +1,14 @@
 """A context's tie to a cluster: its own server, the membership, and what faults do to its waits."""
 
 import contextlib
+import signal
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from tfcffi.capi import lib, process
+from tfcffi.capi import interrupts, lib, process
 from tfcffi.cluster import listening, sockets, spec, worker
 from tfcffi.cluster.spec import Address, Members, Task
 from tfcffi.cluster.watchdog import Watchdog, describe
@@ -50,6 +51,17 @@ def await_tasks(members: Members, timeout: float) -> None:
             time.sleep(_RETRY_SECONDS)
 
 
+@contextlib.contextmanager
+def _keeping_sigterm() -> Iterator[None]:
+    """Joining installs a handler for preemption notices, under which SIGTERM would do nothing."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if handler is not None and interrupts.in_main_thread():
+            signal.signal(signal.SIGTERM, handler)
+
+
 def _send_nothing(settings: Settings) -> None:
     with contextlib.suppress(Error):
         settings.context._link._guarded.inside = True  # Its failure is nobody else's concern.
@@ -66,8 +78,9 @@ class Link:
         self._context = weakref.ref(context)
         self.executor = Executor()
         self.executor._serve(context)
-        self._watchdog = Watchdog()
-        context._deleter.guard = self._watchdog.wait
+        self.watchdog = Watchdog(context.pointer)
+        self.executor._reach(self.watchdog)
+        context._deleter.guard = self.watchdog.wait
         self._task = Task("localhost", 0)
         self._address: Address | None = None  # Of this context's server, once it has one.
         self._others: Members = {}
@@ -130,16 +143,14 @@ class Link:
     def _changing_members(self, others: Members, timeout: float) -> Iterator[None]:
         context = self.context
         worker.fail_fast()
+        self.watchdog.abandon_faulty()
         for executor in list(context._executors):
-            if not executor.closed:
+            if not executor.closed and not (status := executor._drained()).ok:
                 # What a lost task failed is moot now. Any other failure is still owed to the user.
-                status = executor._drained()
-                if status.code not in _SIGNS_OF_A_FAULT and not context._has_reported(
-                    status.message
-                ):
+                if not (status.code in _SIGNS_OF_A_FAULT or context._has_reported(status.message)):
                     context._reporting(status.check)
-        context.clear_error()
-        self._watchdog.watch(others, timeout)
+                executor.clear_error()
+        self.watchdog.watch(others, timeout)
         self._others, self._timeout = others, timeout
         try:
             yield
@@ -161,7 +172,32 @@ class Link:
         self, cluster: Any, job: str | None, task: int | None, timeout: float
     ) -> "Coordinator":
         """See `Context.join`."""
-        raise NotImplementedError
+        from tfcffi.cluster.coordination import Coordinator
+
+        context, (members, own) = self.context, spec.own_place(cluster, job, task)
+        address, timeout = spec.require_member(own, members), spec.as_timeout(timeout)
+        if len(members) > 1 and not all(each.port for each in members.values()):
+            raise InvalidArgumentError("Each task needs a port that the others know, not 0")
+        config, leader = context.config, str(spec.leader(members))
+        config.experimental.collective_group_leader = leader
+        service = config.experimental.coordination_config
+        service.service_type, service.service_leader = "standalone", leader
+        service.cluster_register_timeout_in_ms = spec.milliseconds(timeout)
+        service.heartbeat_timeout_in_ms = spec.milliseconds(timeout)
+        service.shutdown_barrier_timeout_in_ms = spec.milliseconds(timeout)
+        others = {task: at for task, at in members.items() if task != own}
+        with self._changing:
+            if self._address:
+                raise FailedPreconditionError("Only a context that has no cluster yet can join one")
+            self._has_joined = True
+            with self._changing_members({}, timeout), _keeping_sigterm():
+                with self._serving(own, address) as members[own]:
+                    definition = spec.server_def(members, own, config)
+                    arguments = context._live_pointer(), definition, len(definition)
+                    interrupts.in_background(checked, lib.TFE_EnableCollectiveOps, *arguments)
+            self.watchdog.watch(others, timeout)
+            self._others = others
+        return Coordinator(context, str(own), [*map(str, sorted(members))], timeout)
 
     def is_alive(self, task: str) -> bool:
         """See `Context.is_alive`."""
@@ -188,31 +224,33 @@ class Link:
         process.refuse_after_fork()
         try:
             state["inside"] = True
-            if self._watchdog.severed:
+            if self.watchdog.severed:
                 self._mend_streams()
-            return self._watchdog.wait(function, *arguments)
+            return self.watchdog.wait(function, *arguments)
         except BaseException as error:
-            self._resume()
-            if not isinstance(error, Error) or error.code not in _SIGNS_OF_A_FAULT:
-                raise
-            if not (faults := self._watchdog.faults()):
-                raise
-            message = "\n".join([" ".join(faults), error.message])
-            raise UnavailableError(message, error.op, error.payloads) from None
+            is_suspect = isinstance(error, Error) and error.code in _SIGNS_OF_A_FAULT
+            faults = self.watchdog.abandon_faulty() if is_suspect else []
+            self._resume(drain=bool(faults))
+            if faults and isinstance(error, Error):
+                message = "\n".join([" ".join(faults), error.message])
+                raise UnavailableError(message, error.op, error.payloads) from None
+            raise
         finally:
             state.clear()
 
-    def _resume(self) -> None:
+    def _resume(self, drain: bool) -> None:
         """A remote failure stops even synchronous executors. Once it is raised they may go on."""
         context = self.context
         for executor in list(context._executors):
             if not (executor.closed or executor.asynchronous):
+                if drain:
+                    executor._drained()
                 executor.clear_error()
         lib.TFE_ExecutorClearError(context._inline)
 
     def _mend_streams(self) -> None:
         """The runtime learns that a stream was cut from the next op on it, so spend one on that."""
-        severed, threads = self._watchdog.severed, []
+        severed, threads = self.watchdog.severed, []
         while severed:
             settings = Settings(self.context, str(severed.pop()), Executor())
             threads.append(threading.Thread(target=_send_nothing, args=[settings], daemon=True))

@@ -1,5 +1,7 @@
 """Ends waits for tasks that have stopped answering. No option of the runtime does."""
 
+import functools
+import math
 import threading
 import time
 import weakref
@@ -7,11 +9,20 @@ from collections.abc import Callable
 from typing import Any
 
 from tfcffi.capi import interrupts
+from tfcffi.capi.ownership import Pointer
 from tfcffi.cluster import sockets
 from tfcffi.cluster.spec import Address, Members, Task
+from tfcffi.cluster.streams import Streams
 
 _BRIEF_SECONDS = 0.25
 _RECUT_SECONDS = 0.05
+
+
+def describe(task: Task, address: Address, fault: OSError, timeout: float) -> str:
+    """A sentence about a task that does not answer."""
+    if isinstance(fault, TimeoutError):
+        return f"{task} at {address} did not answer within {timeout:g} s."
+    return f"{task} at {address} cannot be reached: {fault.strerror or fault}."
 
 
 class _Member:
@@ -26,23 +37,11 @@ class _Member:
     def watch(self, on_fault: Callable[[], object]) -> None:
         pause = min(self.timeout / 10, 1.0)
         while not self.dismissed.wait(min(pause, _BRIEF_SECONDS) if self.fault else pause):
-            patience = min(self.timeout, 1.0) if self.fault else self.timeout - pause
-            self.fault = sockets.silence(self.address, patience)
+            patience = min(pause * 2, 1.0) if self.fault else self.timeout - pause
+            self.fault = sockets.silence(self.address, max(patience, _BRIEF_SECONDS))
             if self.fault and not self.dismissed.is_set():
                 sockets.cut(self.endpoints)
                 on_fault()
-
-
-def describe(task: Task, address: Address, fault: OSError, timeout: float) -> str:
-    """A sentence about a task that does not answer."""
-    if isinstance(fault, TimeoutError):
-        return f"{task} at {address} did not answer within {timeout:g} s."
-    return f"{task} at {address} cannot be reached: {fault.strerror or fault}."
-
-
-def _sever(members: list[_Member], severed: set[Task]) -> None:
-    severed.update(member.task for member in members if not member.fault)
-    sockets.cut(peer for member in members for peer in member.endpoints)
 
 
 def _dismiss(members: list[_Member]) -> None:
@@ -50,14 +49,24 @@ def _dismiss(members: list[_Member]) -> None:
         members.pop().dismissed.set()
 
 
+def _end_long_waits(reference: "weakref.ref[Watchdog]", timeout: float) -> None:
+    watchdog = reference()
+    # Even a wait for a healthy task may be stuck, since that one may be waiting for the silent one.
+    if watchdog and min(watchdog._waits.copy().values(), default=math.inf) < (
+        time.monotonic() - timeout
+    ):
+        watchdog._sever([member for member in watchdog._members[:] if member.fault])
+
+
 class Watchdog:
     """Cuts the connections to a silent task, which fails the calls to it and spares slow ones."""
 
-    def __init__(self) -> None:
-        self._members: list[_Member] = []
-        self._waits: dict[object, float] = {}
+    def __init__(self, context: Pointer) -> None:
+        self.streams = Streams(context)
         self.severed: set[Task] = set()
         """Healthy tasks whose connections had to be cut too."""
+        self._members: list[_Member] = []
+        self._waits: dict[object, float] = {}
         weakref.finalize(self, _dismiss, self._members).atexit = False
 
     def watch(self, members: Members, timeout: float) -> None:
@@ -65,16 +74,11 @@ class Watchdog:
         fresh = [_Member(task, address, timeout) for task, address in members.items()]
         _dismiss(self._members)
         self._members += fresh
-        waits, severed = self._waits, self.severed
-
-        def end_long_waits() -> None:
-            # A healthy task may itself be waiting for the silent one.
-            if time.monotonic() - min(waits.copy().values(), default=float("inf")) > timeout:
-                _sever(fresh, severed)
-
+        self.severed.clear()
+        on_fault = functools.partial(_end_long_waits, weakref.ref(self), timeout)
         for member in fresh:
             threading.Thread(
-                target=member.watch, args=[end_long_waits], name="tfcffi-watchdog", daemon=True
+                target=member.watch, args=[on_fault], name="tfcffi-watchdog", daemon=True
             ).start()
 
     def wait(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -86,21 +90,39 @@ class Watchdog:
         finally:
             self._waits.pop(key, None)
 
+    def add(self, executor: Pointer) -> None:
+        """Free this executor too if it gets stuck."""
+        self.streams.add(executor)
+
+    def discard(self, executor: Pointer) -> None:
+        """Undo `add`."""
+        self.streams.discard(executor)
+
+    def abandon_faulty(self) -> list[str]:
+        """Fail what is queued for tasks that are silent or refuse connections, and describe them."""
+        found = []
+        for member in self._members[:]:
+            fault = sockets.silence(member.address, _RECUT_SECONDS)
+            if fault and (member.fault or not isinstance(fault, TimeoutError)):
+                member.fault = fault
+                self.streams.fail(member.task)
+                found.append(describe(member.task, member.address, fault, member.timeout))
+        return found
+
+    def _sever(self, down: list[_Member]) -> None:
+        members = self._members[:]
+        self.severed.update(member.task for member in members if member not in down)
+        for member in down:
+            self.streams.fail(member.task)
+        sockets.cut(peer for member in members for peer in member.endpoints)
+
     def _interrupt(self, key: object) -> None:
         def keep_cutting() -> None:
             # Most waits end by themselves or by cancellation, and cutting loses queued ops.
             time.sleep(_BRIEF_SECONDS)
             while key in self._waits:
-                _sever(self._members[:], self.severed)
+                members = self._members[:]
+                self._sever([m for m in members if sockets.silence(m.address, _BRIEF_SECONDS)])
                 time.sleep(_RECUT_SECONDS)
 
         threading.Thread(target=keep_cutting, name="tfcffi-interrupt", daemon=True).start()
-
-    def faults(self) -> list[str]:
-        """A sentence for each task that is known to be silent, or refuses connections now."""
-        found = []
-        for member in self._members[:]:
-            fault = member.fault or sockets.silence(member.address, _BRIEF_SECONDS)
-            if fault and (member.fault or not isinstance(fault, TimeoutError)):
-                found.append(describe(member.task, member.address, fault, member.timeout))
-        return found

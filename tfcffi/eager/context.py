@@ -273,7 +273,8 @@ class Context(Closeable):
         for executor in list(self._executors):
             if not executor.closed:
                 self._reporting(executor.wait)
-        self._reporting(checked, lib.TFE_ContextAsyncWait, pointer)
+        if self._link is None:  # Otherwise this would wait for ever for a task that is down.
+            checked(lib.TFE_ContextAsyncWait, pointer)
 
     def clear_error(self) -> None:
         """Accept ops again after an asynchronous one has failed."""
@@ -309,7 +310,7 @@ class Context(Closeable):
             if self.executor and not self.closed:
                 self.executor._finish(raising)
             if self._link and not self.closed:
-                self._link.executor._finish(raising)
+                self._link.guard(self._link.executor._finish, raising)
         finally:
             super().close()
             for cache in (self._plans, self._constants, self._kinds, self._pending_kinds):

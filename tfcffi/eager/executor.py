@@ -1,7 +1,6 @@
 """Executor: runs ops in order, on the calling thread or on one of its own."""
 
 import contextlib
-import functools
 import itertools
 import weakref
 from collections.abc import Callable, Iterable
@@ -12,6 +11,7 @@ from tfcffi.capi.ownership import Closeable, Pointer, own
 from tfcffi.core.status import Status
 from tfcffi.dispatch import scope
 from tfcffi.eager.cancellation import CancellationManager
+from tfcffi.eager.hooks import Watchdog
 from tfcffi.errors import Code
 
 if TYPE_CHECKING:
@@ -34,10 +34,18 @@ class _Queue:
         self.backlog = 0
         self.contexts: set[Pointer] = set()
         self.cancellations: dict[Pointer, None] = {}
+        self.watchdogs: set[Watchdog] = set()
+        self.may_have_failed = False
 
     def cancel(self) -> None:
         for cancellation in list(self.cancellations):
             lib.TFE_CancellationManagerStartCancel(cancellation)
+
+    def wait(self, function: Callable[..., object], *arguments: Any) -> None:
+        """Call a function that waits for the work, which may be for other tasks."""
+        for watchdog in list(self.watchdogs):
+            function, arguments = watchdog.wait, (function, *arguments)
+        function(*arguments)
 
     def drain(self, executor: Pointer) -> None:
         """Finish the work with nobody left to see its errors or to unblock it."""
@@ -47,11 +55,16 @@ class _Queue:
             if self.cancellations
             else contextlib.nullcontext()
         ):
-            lib.TFE_ExecutorWaitForAllPendingNodes(executor, status.pointer)
+            self.wait(_wait, executor, status)
+        self.may_have_failed |= not status.ok
 
     def delete(self, executor: Pointer) -> None:
         self.drain(executor)
-        lib.TFE_DeleteExecutor(executor)
+        for watchdog in self.watchdogs:
+            watchdog.discard(executor)
+        # Remote ops that a failure dropped still call their executor when, if ever, they end.
+        if not (self.watchdogs and self.may_have_failed):
+            lib.TFE_DeleteExecutor(executor)
 
 
 class Executor(Closeable):
@@ -83,6 +96,12 @@ class Executor(Closeable):
         self._contexts.add(context)
         context._executors.add(self)
         return self.pointer
+
+    def _reach(self, watchdog: Watchdog) -> None:
+        """Prepare to send ops to the other tasks of a context that this serves."""
+        self._queue.watchdogs.add(watchdog)
+        if self._streams:
+            watchdog.add(self.pointer)
 
     def _call_in(
         self, context: "Context", function: Callable[..., _Result], *arguments: Any
@@ -120,11 +139,7 @@ class Executor(Closeable):
 
     def _drained(self) -> Status:
         status, finishing = Status(), list(self._queue.cancellations)
-        wait: Callable[[], None] = functools.partial(wait_on, [self], _wait, self.pointer, status)
-        for context in list(self._contexts):
-            if context._link:
-                wait = functools.partial(context._link.guard, wait)
-        wait()
+        self._queue.wait(wait_on, [self], _wait, self.pointer, status)
         if not self._queue.backlog:
             for cancellation in finishing:
                 self._queue.cancellations.pop(cancellation, None)
@@ -139,6 +154,7 @@ class Executor(Closeable):
     def clear_error(self) -> None:
         """Accept ops again after a failure. The results of the ops that it stopped stay failed."""
         process.refuse_after_fork()
+        self._queue.may_have_failed = True
         lib.TFE_ExecutorClearError(self.pointer)
         if self._cancellation.cancelled:
             self._cancellation = CancellationManager()

@@ -18,8 +18,25 @@ if TYPE_CHECKING:
     from tfcffi.eager.tensor import Tensor
 
 
+class Watchdog(Protocol):
+    """Ends waits for tasks that are down. It outlives its context's wrapper, to see C work out."""
+
+    def wait(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call a function that may wait for other tasks."""
+
+    def add(self, executor: Pointer) -> None:
+        """Free this executor too if it gets stuck."""
+
+    def discard(self, executor: Pointer) -> None:
+        """Undo `add`."""
+
+
 class Link(Protocol):
     """A context's tie to the other tasks of a cluster."""
+
+    @property
+    def watchdog(self) -> Watchdog:
+        """The watchdog of its tasks."""
 
     executor: Executor
     """Sends the remote ops of a synchronous context, so that a failure spares the local ones."""

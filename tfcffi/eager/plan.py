@@ -105,6 +105,8 @@ class Plan:
             function.add_to(context)
         self._pointer = self._build(remote_device or settings.device, len(kinds))
         self.address = address(self._pointer)
+        if link and self._runner and self._involves_tasks:
+            self._runner._reach(link.watchdog)
 
     def _build(self, device: str, input_count: int) -> Pointer:
         encoded = self.typed.encoded | {
@@ -201,5 +203,7 @@ class Plan:
         for output in outputs:
             if keeps and output.dtype.category == "opaque":
                 output._keeps = keeps
+            if output.dtype is dtypes.variant:
+                output._origin = self.op, ()  # `iterate` reads a dataset's element types from it.
         if _EXPORTABLE_RESOURCES.search(self.op.name) and not self.op.schema.function:
             outputs[0]._origin = self.op, tuple(inputs)
