@@ -1,6 +1,7 @@
 """The shape function of an op defined in Python, for graphs and for checking its kernel."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ ShapeFunction = Callable[..., Sequence[Any]]
 def grouped(flat: Sequence[Any], lengths: Sequence[int | None]) -> list[Any]:
     """One item for each declared input: a list where `lengths` has a length, else a lone value."""
     items = iter(flat)
-    return [next(items) if size is None else [next(items) for _ in range(size)] for size in lengths]
+    return [next(items) if size is None else [*itertools.islice(items, size)] for size in lengths]
 
 
 def _length_attrs(arguments: Sequence[Argument]) -> list[str]:

@@ -12,6 +12,7 @@ from tfcffi.monitoring.metric import Cell, Metric, utf8
 
 # For each type of value: its name in the C API, and the most labels that it has there.
 _KINDS = {int: ("IntGauge", 2), bool: ("BoolGauge", 2), str: ("StringGauge", 4)}
+_set_int = lib.TFE_MonitoringIntGaugeCellSet
 
 
 class GaugeCell(Cell):
@@ -22,7 +23,7 @@ class GaugeCell(Cell):
         kind = self._family.kind
         if kind == "IntGauge":
             try:
-                lib.TFE_MonitoringIntGaugeCellSet(self._cell, value)
+                _set_int(self._cell, value)
             except (TypeError, OverflowError) as error:
                 self._refuse(value, "an integer that fits in 64 bits", error)
         elif kind == "StringGauge":
