@@ -217,3 +217,31 @@ def test_a_function_that_spans_tasks_is_rewritten_once_as_a_whole():
                 else:
                     raise SystemExit("the pass was skipped")
     """)
+
+
+def test_ctrl_c_while_the_optimiser_works_fails_the_call_and_skips_no_pass():
+    result = run_python("""
+        import signal
+
+        @tfc.function
+        def long_chain(x):
+            for _ in range(300):
+                x = ops.Maximum(x, x + 0.0)
+            return ops.Floor(x)
+
+        @tfc.graph_pass
+        def round_up(graph_def):
+            for node in graph_def.node:
+                node.op = node.op.replace("Floor", "Ceil")
+            return graph_def
+
+        function, x = long_chain.concrete(tfc.Spec(())), tfc.tensor(0.5)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.02)
+        try:
+            function(x)
+            signal.pause()
+        except KeyboardInterrupt:
+            print(function(x).item())
+    """)
+    assert (result.stdout, result.stderr) == ("1.0\n", "")

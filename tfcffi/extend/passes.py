@@ -12,7 +12,7 @@ from google.protobuf.message import Message
 
 from tfcffi import protos
 from tfcffi.capi import _native, ffi, lib
-from tfcffi.capi.callbacks import callback, report
+from tfcffi.capi.callbacks import report
 from tfcffi.capi.ownership import Pointer
 from tfcffi.core import attrs, dtypes
 from tfcffi.core.status import Status
@@ -86,26 +86,34 @@ def graph_pass(function: Callable[..., Any]) -> GraphPass:
     return added
 
 
-@callback("tfcffi_optimize", status=4)
-def _optimize(
+def _on_failure(kind: object, error: BaseException, traceback: Any) -> None:
+    """Stands in for the callback guard, since the optimiser ignores a failed status.
+
+    cffi calls this for any exception, even a Ctrl-C that is raised on entering the callback.
+    """
+    given, failed = traceback.tb_frame.f_locals, Status()
+    report(error, failed.pointer)
+    rounds = ffi.cast("tfcffi_rounds *", given["state"])
+    rounds.failure = failed.message.encode()[: len(rounds.failure) - 1]
+    rewriting.changed()  # Or the next call would reuse the failed graph.
+    lib.TF_SetStatus(given["status"], Code.OK, b"")
+    tfcffi_optimize(*(given[name] for name in ("state", "graph", "item", "result", "status")))
+
+
+@ffi.def_extern(onerror=_on_failure)  # type: ignore[untyped-decorator]
+def tfcffi_optimize(
     state: Pointer, graph: Pointer, item: Pointer, result: Pointer, status: Pointer
 ) -> None:
     rounds, passes = ffi.cast("tfcffi_rounds *", state), tuple(_passes)
-    if passes and not rounds.passes_ran and not _is_in_pass.get():
-        rounds.passes_ran = True
-        try:
-            rewritten = isolated().run(_apply, passes, buffer_bytes(graph), item)
-            lib.tfcffi_move_buffer(new_buffer(rewritten), result)
-            return
-        except BaseException as error:
-            failed = Status()
-            report(error, failed.pointer)
-            rounds.failure = failed.message.encode()[: len(rounds.failure) - 1]
-            rewriting.changed()  # Or the next call would reuse the failed graph.
     if failure := ffi.string(rounds.failure):
-        lib.tfcffi_move_buffer(new_buffer(_unrunnable(buffer_bytes(graph), item, failure)), result)
+        rewritten = _unrunnable(buffer_bytes(graph), item, failure)
+    elif passes and not rounds.passes_ran and not _is_in_pass.get():
+        rounds.passes_ran = True
+        rewritten = isolated().run(_apply, passes, buffer_bytes(graph), item)
     else:
         lib.TF_SetStatus(status, Code.ABORTED, b"")  # The optimiser's word for "no change".
+        return
+    lib.tfcffi_move_buffer(new_buffer(rewritten), result)
 
 
 def _apply(passes: tuple[GraphPass, ...], original: bytes, item: Pointer) -> bytes:
@@ -176,8 +184,8 @@ def _importable(name: str) -> str:
 def _unrunnable(original: bytes, item: Pointer, failure: bytes) -> bytes:
     """The graph, made to depend on a kernel that cannot be built.
 
-    The optimiser ignores a failed status. This fails the call before anything has run, on any task:
-    Einsum quotes its bad equation, which is the `failure` that leads to the pass's exception.
+    That fails the call on any task. Einsum quotes its bad equation, which is the `failure`, and the
+    ticket in that gives the caller the pass's own exception.
     """
     graph_def = protos.parse(original, "GraphDef")
     preserved = PassInfo(item, graph_def).nodes_to_preserve

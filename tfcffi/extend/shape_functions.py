@@ -59,14 +59,14 @@ def c_shape_function(schema: Schema, current: Callable[[], ShapeFunction | None]
     """A C function that applies the `current` shape function. Its caller names no op."""
 
     def infer(context: Pointer, status: Pointer) -> None:
-        try:
-            checked(lib.TF_ShapeInferenceContextSetUnknownShape, context)
-            if function := current():
-                _infer(schema, function, context)
-        except BaseException as error:
-            report(error, status)
+        checked(lib.TF_ShapeInferenceContextSetUnknownShape, context)
+        if function := current():
+            _infer(schema, function, context)
 
-    return ffi.callback("void(TF_ShapeInferenceContext *, TF_Status *)", infer)
+    def fail(kind: object, error: BaseException, traceback: Any) -> None:
+        report(error, traceback.tb_frame.f_locals["status"])
+
+    return ffi.callback("void(TF_ShapeInferenceContext *, TF_Status *)", infer, onerror=fail)
 
 
 def _infer(schema: Schema, function: ShapeFunction, context: Pointer) -> None:
