@@ -15,6 +15,7 @@ from tfcffi.autodiff.tape import GradientTape as GradientTape
 from tfcffi.autodiff.tape import stop_gradient as stop_gradient
 from tfcffi.capi import tf_version as tf_version
 from tfcffi.cluster.local import LocalCluster as LocalCluster
+from tfcffi.cluster.packing import pack_handles as pack_handles
 from tfcffi.core.devices import Device as Device
 from tfcffi.core.dtypes import DType as DType
 from tfcffi.core.dtypes import bfloat16 as bfloat16

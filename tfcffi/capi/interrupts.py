@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import queue
 import select
 import signal
 import threading
@@ -103,23 +104,47 @@ def prepare_deadlines() -> None:
     _watcher()
 
 
+class _Waiter:
+    """A thread that makes calls for the main one. Starting one for each call would cost more."""
+
+    def __init__(self) -> None:
+        self.jobs: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        threading.Thread(target=self._work, name="tfcffi-wait", daemon=True).start()
+
+    def _work(self) -> None:
+        while job := self.jobs.get():
+            job()
+            del job  # It must not keep the call's arguments alive while this thread idles.
+
+
+_idle_waiters: list[_Waiter] = []
+os.register_at_fork(after_in_child=_idle_waiters.clear)
+
+
 def in_background(function: Callable[..., _Result], *arguments: Any) -> _Result:
     """Call a `function` that nothing can cancel. On Ctrl-C it is left to finish unheeded."""
     if not in_main_thread():
         return function(*arguments)
     results: list[_Result] = []
     errors: list[BaseException] = []
-    done = threading.Event()
+    done = threading.Lock()
+    done.acquire()
 
     def work() -> None:
         try:
             results.append(function(*arguments))
         except BaseException as error:
             errors.append(error)
-        done.set()
+        done.release()
 
-    threading.Thread(target=work, name="tfcffi-wait", daemon=True).start()
-    done.wait()
+    waiter = _idle_waiters.pop() if _idle_waiters else _Waiter()
+    try:
+        waiter.jobs.put(work)
+        done.acquire()
+    except BaseException:
+        waiter.jobs.put(None)
+        raise
+    _idle_waiters.append(waiter)
     if errors:
         raise errors.pop()
     return results.pop()

@@ -58,6 +58,11 @@ class Call:
     def ranks(self, position: int) -> list[int]:
         """The known ranks of an input, or of the items of a list input."""
         value = self.inputs[position]
+        value = (
+            getattr(value, "handle", value)
+            if self.op.schema.inputs[position].dtype is dtypes.resource
+            else value
+        )
         is_list = self.op.schema.inputs[position].is_list and isinstance(value, SEQUENCES)
         shapes = map(_shape, value if is_list else [value])
         return [len(shape) for shape in shapes if shape is not None]

@@ -84,14 +84,12 @@ INSTANCES = {
     "monitoring.Gauge": ["tfc.monitoring.Gauge(metric_name(), '')"],
     "monitoring.Sampler": ["tfc.monitoring.Sampler(metric_name(), '')"],
 }
-VALUES = [
-    *["None", "True", "0", "1", "-1", "3", "2**31", "2**70", "0.5", "np.nan", "''", "'a'", "'x'", "'y:0'", "'y:9'", "'CPU:0'", "'MatMul'"],
-    *[r"'float32'", r"'a\0'", r"'\ud800'", r"b''", r"b'\xff\xff'", r"[]", r"[0]", r"[-1,2]", r"[None]", r"['a']", r"[[1],[]]", r"()"],
-    *["{}", "{'x':1.0}", "{'x:0':[1.0]}", "[(2,2),(2,)]", "[1]*300", "...", "slice(0,9,-1)", "object()", "int"],
-    *["np.ones(2,'f4')", "np.ones((2,0))", "tfc.resource", "tfc.Spec(None,'int32')", "traced()"],
-    "lambda *x: x",
-    "lambda *x: 1 / 0",
-]
+VALUES = r"""
+    None True 0 1 -1 3 2**31 2**70 0.5 np.nan '' 'a' 'x' 'y:0' 'y:9' 'CPU:0' 'MatMul' 'float32'
+    'a\0' '\ud800' b'' b'\xff\xff' [] [0] [-1,2] [None] ['a'] [[1],[]] () {} {'x':1.0} {'x:0':[1.0]}
+    [(2,2),(2,)] [1]*300 ... slice(0,9,-1) object() int np.ones(2,'f4') np.ones((2,0)) tfc.resource
+    tfc.Spec(None,'int32') traced() lambda*x:x lambda*x:1/0
+""".split()  # noqa: SIM905
 OBJECTS = [source for sources in INSTANCES.values() for source in sources]
 
 
