@@ -1,0 +1,123 @@
+"""Every rule, against finite differences and TensorFlow, eagerly and with symbolic values."""
+
+import inspect
+
+import hypothesis
+import numpy as np
+import pytest
+from autodiff.rule_cases import CASES, Draw
+from hypothesis import strategies as st
+from support import assert_same
+
+import tfcffi as tfc
+from tfcffi import ops
+from tfcffi.autodiff import backward
+from tfcffi.autodiff.registry import differentiable_ops
+from tfcffi.graph import nest
+
+EXAMPLES = max(hypothesis.settings().max_examples // 13, 3)
+# These take no plain tensors, or never give a value; test_tape.py has their cases.
+TESTED_WITH_THE_TAPE = {"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "PreventGradient"}
+# What a graph is told of each input: the shape, only the rank, or nothing.
+KNOWLEDGE = (lambda shape: shape, lambda shape: [None] * len(shape), lambda shape: None)
+
+
+class RawOps:
+    """`tf.raw_ops`, with arguments by position."""
+
+    def __init__(self, tf):
+        self.tf = tf
+
+    def __getattr__(self, name):
+        signature = inspect.signature(getattr(ops, name))
+        raw = getattr(self.tf.raw_ops, name)
+        return lambda *given, **named: raw(**signature.bind(*given, **named).arguments)
+
+
+def is_continuous(array):
+    return array.dtype.kind in "fc"
+
+
+def gradients_of(tape_class, f, inputs, arrays, weigh):
+    sources = [each for each, array in zip(inputs, arrays, strict=True) if is_continuous(array)]
+    with tape_class() as tape:
+        tape.watch(sources)
+        outputs = nest.flatten(f(*inputs))[0]
+    return tape.gradient(outputs, sources, weigh(outputs), "zero")
+
+
+def in_a_graph(f, arrays, weights, knowledge):
+    with tfc.Graph().as_default():
+        inputs = [ops.Placeholder(each.dtype, knowledge(each.shape)) for each in arrays]
+        fed = [ops.Placeholder(each.dtype, knowledge(each.shape)) for each in weights]
+        gradients = gradients_of(tfc.GradientTape, f, inputs, arrays, lambda _: fed)
+    with tfc.Function.from_graph("gradients", inputs + fed, gradients, append_hash=True) as traced:
+        return traced.call([tfc.tensor(each) for each in (*arrays, *weights)])
+
+
+def check(case, draw, tf):
+    function, *arrays = case.build(draw)
+    arrays = [np.asarray(each) for each in arrays]
+
+    def f(*inputs):
+        return function(ops, *inputs)
+
+    tensors = [tfc.tensor(each) for each in arrays]
+    weights = [
+        draw.array(each.shape, 0.5, 1.5).real.astype(each.dtype.numpy)
+        * (1 + 1j if each.dtype.is_complex else 1)
+        for each in nest.flatten(f(*tensors))[0]
+    ]
+    weights = [np.asarray(each) for each in weights]
+    ours = gradients_of(tfc.GradientTape, f, tensors, arrays, lambda _: weights)
+    tolerance = dict.fromkeys(["rtol", "atol"], 1e-4 if draw.dtype == np.float32 else 1e-7)
+
+    def squares(outputs):
+        """Weights that depend on the outputs, so that even a linear op has a second order."""
+        return [each * weight for each, weight in zip(outputs, weights, strict=True)]
+
+    tfc.check_gradients(f, arrays)
+    if case.order > 1:
+        tfc.check_gradients(
+            lambda *xs: gradients_of(tfc.GradientTape, f, xs, arrays, squares), arrays
+        )
+    for knowledge in KNOWLEDGE[: 1 if case.needs_shapes else None]:
+        for symbolic, eager in zip(in_a_graph(f, arrays, weights, knowledge), ours, strict=True):
+            assert_same(symbolic, eager, **tolerance)
+    if case.like_tensorflow:
+        theirs = gradients_of(
+            tf.GradientTape,
+            lambda *inputs: function(RawOps(tf), *inputs),
+            [tf.constant(each) for each in arrays],
+            arrays,
+            lambda _: [tf.constant(each) for each in weights],
+        )
+        for mine, reference in zip(ours, theirs, strict=True):
+            assert_same(mine, tf.convert_to_tensor(reference), **tolerance)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_rule_agrees_with_finite_differences_and_tensorflow(name, tf, monkeypatch):
+    case, used, find_path = CASES[name], set(), backward.path
+
+    def noting_rules(*arguments):
+        records = find_path(*arguments)
+        used.update(record.op.name for record in records)
+        return records
+
+    @hypothesis.settings(max_examples=EXAMPLES, phases=[hypothesis.Phase.generate])
+    @hypothesis.given(data=st.data())
+    def run(dtype, data):
+        check(case, Draw(data, dtype), tf)
+
+    monkeypatch.setattr(backward, "path", noting_rules)
+    for dtype in case.dtypes:
+        run(dtype)
+    assert used >= set(case.names)
+
+
+def test_every_rule_has_a_case():
+    tested = {name for case in CASES.values() for name in case.names} | TESTED_WITH_THE_TAPE
+    built_in = {name for name in differentiable_ops() if not name.startswith("Test")}
+    assert built_in == tested
+    assert len(built_in) >= 150

@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation: the tape, the rules and the checker."""

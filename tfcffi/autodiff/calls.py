@@ -1,0 +1,161 @@
+"""Gradients through the ops that run functions: calls, conditionals and loops."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tfcffi import ops
+from tfcffi.autodiff.loops import Loop
+from tfcffi.autodiff.records import Forward, Rule
+from tfcffi.autodiff.registry import NoGradientError
+from tfcffi.autodiff.splitting import split
+from tfcffi.autodiff.values import cast, filled, zero_gradient
+from tfcffi.core import dtypes
+from tfcffi.dispatch.op import Op
+from tfcffi.dispatch.scope import current_scope
+from tfcffi.dispatch.typed_op import flatten
+from tfcffi.dispatch.values import as_value
+from tfcffi.errors import UnimplementedError
+from tfcffi.graph.function import Function
+from tfcffi.graph.spec import Spec
+from tfcffi.tracing.control_flow import cond
+
+_CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+_CONDITIONALS = frozenset({"If", "StatelessIf"})
+_LOOPS = frozenset({"While", "StatelessWhile"})
+
+
+def runs_functions(op: Op) -> bool:
+    """Whether the gradient of `op` is that of the functions that it runs."""
+    is_functional = op.name in _CALLS or op.name in _CONDITIONALS or op.name in _LOOPS
+    return bool(op.functions) and (is_functional or op.schema.function is not None)
+
+
+def function_in(op: Op, attr: str) -> Function:
+    """The Function that an attr of `op` names."""
+    name = op.attrs[attr].name
+    for function in op.functions:
+        if function.name == name and isinstance(function, Function):
+            return function
+    raise UnimplementedError(f"Its function {name} is known only by name")
+
+
+def _callee(op: Op) -> Any:
+    return op.schema.function or function_in(op, "f")
+
+
+class _Call:
+    def __init__(self, op: Op, tracked: Sequence[bool]) -> None:
+        self._split = split(_callee(op), tracked, bool(op.attrs.get("_XlaMustCompile")))
+
+    def forward(self, inputs: Sequence[Any], name: str | None) -> list[Any]:
+        return self._split.forward.call(inputs, name)
+
+    def backward(self, op: Forward, *seeds: Any) -> list[Any]:
+        gradients = self._split.backward(seeds, op.needs)(seeds, [*op.inputs, *op.outputs])
+        return [*map(gradients.get, range(len(op.inputs)))]
+
+
+def _unused(spec: Spec) -> Any:
+    """A value for a branch to return in the place of one that the other branch keeps."""
+    if spec.dtype is dtypes.variant:
+        return ops.OptionalNone()
+    if spec.dtype is dtypes.resource:
+        return ops.VarHandleOp(dtypes.float32, ())
+    # XLA needs the branches to agree on shapes.
+    zero = as_value(b"" if spec.dtype is dtypes.string else False, spec.dtype)
+    return ops.Fill(as_value([size or 0 for size in spec.shape or ()], dtypes.int32), zero)
+
+
+class _Conditional:
+    """Its forward form returns the results, then what the true branch keeps, then the false."""
+
+    def __init__(self, op: Op, tracked: Sequence[bool]) -> None:
+        names = "then_branch", "else_branch"
+        self._splits = [split(function_in(op, name), tracked[1:]) for name in names]
+        self._count = len(op.attrs["Tout"])
+        self._extras = [each.forward.outputs[self._count :] for each in self._splits]
+
+    def forward(self, inputs: Sequence[Any], name: str | None) -> list[Any]:
+        def if_true() -> list[Any]:
+            return [*self._splits[0].forward.call(inputs[1:]), *map(_unused, self._extras[1])]
+
+        def if_false() -> list[Any]:
+            outputs = self._splits[1].forward.call(inputs[1:])
+            outputs[self._count : self._count] = map(_unused, self._extras[0])
+            return outputs
+
+        return cond(cast(inputs[0], dtypes.bool_), if_true, if_false)  # type: ignore[no-any-return]
+
+    def _of_branch(self, branch: int, outputs: Sequence[Any]) -> list[Any]:
+        middle = self._count + len(self._extras[0])
+        return [*outputs[: self._count], *outputs[middle:]] if branch else [*outputs[:middle]]
+
+    def backward(self, op: Forward, *seeds: Any) -> list[Any]:
+        predicate, *inputs = op.inputs
+        halves = [
+            each.backward(self._of_branch(branch, seeds), op.needs[1:])
+            for branch, each in enumerate(self._splits)
+        ]
+        connected = {
+            at: spec.dtype
+            for half in halves
+            for at, spec in zip(half.gives, half.function.outputs, strict=True)
+        }
+
+        def run(branch: int) -> dict[int, Any]:
+            values = [*inputs, *self._of_branch(branch, op.outputs)]
+            found = halves[branch](self._of_branch(branch, seeds), values)
+            return {
+                at: found[at] if at in found else zero_gradient(inputs[at], dtype)
+                for at, dtype in connected.items()
+            }
+
+        if not connected:
+            return []
+        gradients = cond(cast(predicate, dtypes.bool_), lambda: run(0), lambda: run(1))
+        return [None, *map(gradients.get, range(len(inputs)))]
+
+
+class _DeclaredCall:
+    """A call of a function that has a `gradient` of its own."""
+
+    def __init__(self, op: Op) -> None:
+        self._op = op
+
+    def forward(self, inputs: Sequence[Any], name: str | None) -> list[Any]:
+        return flatten(current_scope().apply(self._op, inputs, name))
+
+    def backward(self, op: Forward, *seeds: Any) -> Any:
+        return _callee(self._op).gradient.call([*op.inputs, *filled(seeds, op.outputs)])
+
+
+def _refusing_rule(reason: str) -> Rule:
+    def differentiate(op: Forward, *seeds: Any) -> list[Any]:
+        raise NoGradientError(f"This op has no gradient: {reason}", op.type)
+
+    return Rule(differentiate)
+
+
+def _form(op: Op, tracked: Sequence[bool]) -> Loop | _Conditional | _Call | _DeclaredCall:
+    if op.name in _LOOPS:
+        return Loop(function_in(op, "cond"), function_in(op, "body"), tracked)
+    if op.name in _CONDITIONALS:
+        return _Conditional(op, tracked)
+    return _DeclaredCall(op) if _callee(op).gradient else _Call(op, tracked)
+
+
+def apply_differentiably(
+    op: Op, inputs: Sequence[Any], tracked: Sequence[bool], name: str | None = None
+) -> tuple[Any, list[Any], Rule]:
+    """Apply an op that `runs_functions`: its result, the flat outputs to record, and their rule.
+
+    Those outputs are the op's own, and then the further values that the rule reads.
+    """
+    try:
+        form = _form(op, tracked)
+    except UnimplementedError as error:  # That matters only if the gradient is asked for.
+        result = current_scope().apply(op, inputs, name)
+        return result, flatten(result), _refusing_rule(str(error))
+    outputs = form.forward(inputs, name)
+    typed = op.typed(tuple([each.dtype for each in inputs]))
+    return typed.pack(outputs[: len(typed.output_dtypes)]), outputs, Rule(form.backward)

@@ -1,0 +1,207 @@
+"""`custom_gradient`."""
+
+import contextvars
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tfcffi.autodiff.observing import IDENTITY, ObservedScope, Observer, observed_scopes
+from tfcffi.autodiff.records import DIFFERENTIABLE, OUTPUT_SHAPES, SHAPES, Forward, Rule
+from tfcffi.autodiff.registry import NoGradientError, checked_gradients, find_rule
+from tfcffi.autodiff.values import filled
+from tfcffi.core import dtypes
+from tfcffi.dispatch.op import Op
+from tfcffi.dispatch.scope import Scope, current_scope, using
+from tfcffi.dispatch.typed_op import flatten
+from tfcffi.dispatch.values import Operand, Value, as_value
+from tfcffi.eager.tensor import Tensor
+from tfcffi.eager.variable import Variable, variable_of
+from tfcffi.errors import DTypeError, InvalidArgumentError
+from tfcffi.graph import nest
+
+# A gradient may call the function that it belongs to, so tracing it has to stop somewhere.
+MOST_TRACED_ORDERS = 3
+_traced_order = contextvars.ContextVar("traced_order", default=0)
+
+
+class _OutsideValues(Observer):
+    """Finds the values that a block uses differentiably, but was not given and did not make."""
+
+    def __init__(self, given: Sequence[Any]) -> None:
+        self.found: list[Any] = []
+        self._seen = {id(each): each for each in given}
+
+    def apply(self, scope: ObservedScope, op: Op, inputs: Sequence[Any], name: str | None) -> Any:
+        values = op.convert(inputs, scope)
+        result = scope.inner.apply(op, values, name)
+        pairs = zip(values, inputs, strict=True)
+        used = [value for value, given in pairs if isinstance(given, Operand)]
+        if op.schema.outputs:
+            self.note(scope.inner, op, find_rule(op.name), used, flatten(result))
+        return result
+
+    def note(
+        self, scope: Scope, op: Op, rule: Rule | None, inputs: Sequence[Any], outputs: Sequence[Any]
+    ) -> None:
+        if (rule is None or rule.differentiate) and any(y.dtype in DIFFERENTIABLE for y in outputs):
+            self.use(inputs)
+        self._seen.update({id(each): each for each in outputs})
+
+    def use(self, values: Sequence[Any]) -> None:
+        for value in values:
+            if id(value) not in self._seen and value.dtype in DIFFERENTIABLE:
+                self._seen[id(value)] = value
+                self.found.append(value)
+
+
+class _Application:
+    """One call of a decorated function. Its `inputs` are the tensor arguments, then `variables`'
+    handles, then the other values that it used, for which its gradient cannot answer."""
+
+    def __init__(
+        self,
+        name: str,
+        gradient: Callable[..., Any],
+        leaves: list[Any],
+        outside: list[Any],
+        results: list[Any],
+    ) -> None:
+        self.name, self._gradient = name, gradient
+        self._is_tensor = [isinstance(each, Value) for each in leaves]
+        self._is_output = [each is not None for each in results]
+        self._variables: list[Variable] = []
+        if any(each.dtype is dtypes.resource for each in outside) and _takes_variables(gradient):
+            variables = (each for each in map(variable_of, outside) if each is not None)
+            self._variables = [each for each in variables if each.trainable]
+        handles = {id(each.handle): each.handle for each in self._variables}
+        self.inputs = [*(each for each in leaves if isinstance(each, Value)), *handles.values()]
+        self.answered = len(self.inputs)
+        self.inputs += [each for each in outside if id(each) not in handles]
+
+    def differentiate(self, inputs: Sequence[Any], seeds: Sequence[Any]) -> list[Any]:
+        """The gradients of the answered inputs, from a seed for every output."""
+        author = f"the custom gradient of {self.name}"
+        seeds = nest.spread(seeds, self._is_output)
+        of_variables = []
+        if self._variables:
+            both = self._gradient(*seeds, variables=list(self._variables))
+            if not isinstance(both, list | tuple) or len(both) != 2:
+                raise InvalidArgumentError(
+                    f"With `variables`, {author} returns two things: the gradients of the "
+                    "arguments, and a list of those of the variables"
+                )
+            of_arguments, of_variables = (
+                both[0],
+                checked_gradients(both[1], self._variables, author),
+            )
+        else:
+            of_arguments = self._gradient(*seeds)
+        gradients = nest.flatten(of_arguments)[0]
+        if len(gradients) == len(self._is_tensor):
+            gradients = [g for g, kept in zip(gradients, self._is_tensor, strict=True) if kept]
+        return checked_gradients(gradients, inputs[: sum(self._is_tensor)], author) + of_variables
+
+    @property
+    def unanswered(self) -> str:
+        return (
+            f"{self.name} uses a watched value that is not among its positional arguments. Pass "
+            "it as one, wrap it in `stop_gradient`, or for a variable give the gradient function "
+            "a `variables` parameter"
+        )
+
+
+def _takes_variables(gradient: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(gradient).parameters.values()
+    return any(each.name == "variables" or each.kind is each.VAR_KEYWORD for each in parameters)
+
+
+def _note_on_tapes(application: _Application, results: list[Any]) -> list[Any]:
+    def differentiate(op: Forward, *seeds: Any) -> list[Any]:
+        if any(op.needs[application.answered :]):
+            raise NoGradientError(application.unanswered)
+        return application.differentiate(op.inputs, filled(seeds, op.outputs))
+
+    scopes = list(observed_scopes())
+    outputs = [scopes[-1].inner.apply(IDENTITY, [each]) for each in results]
+    inputs, application.inputs = application.inputs, []
+    rule = Rule(differentiate, SHAPES | OUTPUT_SHAPES)
+    for scope in scopes:
+        scope.observer.note(scope.inner, IDENTITY, rule, inputs, outputs)
+    return outputs
+
+
+def _mark_in_graph(application: _Application, results: list[Any]) -> list[Any]:
+    """Pass the results through an IdentityN that carries the traced gradient.
+
+    The mark thus survives wherever the graph goes. rules/marks.py reads it.
+    """
+    from tfcffi.tracing.trace import Trace, spec_of  # Eager use should not wait for this import.
+
+    inputs, order = application.inputs, _traced_order.get()
+    attrs: dict[str, Any] = {
+        "_gradient_layout": [len(results), application.answered, len(inputs)],
+        "_gradient_unanswered": application.unanswered,
+    }
+    captures: Sequence[Any] = []
+    token = _traced_order.set(order + 1)
+    try:
+        if order >= MOST_TRACED_ORDERS:
+            raise NoGradientError(f"Custom gradients are traced at most {order} deep")
+        graph = Trace(f"gradient_{application.name}")
+        seeds = [graph.argument(spec_of(each)) for each in results]
+        gradients = graph.run(application.differentiate, inputs, seeds)
+        gives = [at for at, gradient in enumerate(gradients) if gradient is not None]
+        outputs = [graph.value(gradients[at]) for at in gives]
+        captures = list(graph.captures)
+        attrs |= {"_gradient": graph.finish(outputs, captures), "_gradient_gives": gives}
+    except Exception as error:  # That matters only if the gradient is asked for.
+        attrs["_gradient_failure"] = (
+            f"Tracing the custom gradient of {application.name} raised "
+            f"{type(error).__name__}: {error}"
+        ).encode(errors="replace")
+    finally:
+        _traced_order.reset(token)
+    mark = Op("IdentityN", **attrs)
+    mark.is_reused = False
+    return mark([*results, *inputs, *captures])[: len(results)]  # type: ignore[no-any-return]
+
+
+def _result_and_gradient(name: str, returned: Any) -> tuple[Any, Callable[..., Any]]:
+    if not (isinstance(returned, tuple | list) and len(returned) == 2 and callable(returned[1])):
+        raise DTypeError(f"{name} must return its result and a gradient function")
+    return returned[0], returned[1]
+
+
+def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorate a function that returns `(result, gradient_function)`; callers get the result.
+
+    `gradient_function` takes a gradient for each tensor of the result, and returns one, or None,
+    for each tensor among the positional arguments. If it has a `variables` parameter and the
+    function reads trainable variables, it gets those, and returns a pair: the gradients of the
+    arguments, and a list of those of the variables.
+    """
+    if not callable(function):
+        raise DTypeError(f"Expected a function, got {type(function).__name__}")
+    name = getattr(function, "__name__", type(function).__name__)
+
+    @functools.wraps(function)
+    def apply(*arguments: Any, **named: Any) -> Any:
+        leaves, structure = nest.flatten(arguments)
+        if any(isinstance(each, Variable) for each in leaves):  # The gradient must see them as now.
+            leaves = [each.read() if isinstance(each, Variable) else each for each in leaves]
+            arguments = nest.pack(structure, leaves)
+        scope, outside = current_scope(), _OutsideValues(leaves)
+        with using(ObservedScope(outside, scope)):
+            result, gradient = _result_and_gradient(name, function(*arguments, **named))
+            parts, structure = nest.flatten(result)
+            results = [as_value(each) for each in parts if each is not None]
+        outside.use([each for each in parts if isinstance(each, Value)])
+        application = _Application(name, gradient, leaves, outside.found, parts)
+        if not scope.is_eager or any(type(each) is not Tensor for each in results):
+            results = _mark_in_graph(application, results) if results else []
+        elif isinstance(scope, ObservedScope):
+            results = _note_on_tapes(application, results)
+        return nest.pack(structure, nest.spread(results, [each is not None for each in parts]))
+
+    return apply

@@ -1,0 +1,108 @@
+"""`gradients`: the rules applied to a graph that is already built."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from tfcffi.autodiff.backward import backpropagate
+from tfcffi.autodiff.calls import apply_differentiably, runs_functions
+from tfcffi.autodiff.recorder import Recorder
+from tfcffi.autodiff.records import Forward, Rule
+from tfcffi.autodiff.registry import NoGradientError
+from tfcffi.autodiff.tape import Unconnected
+from tfcffi.autodiff.values import operands, seeds_for, unconnected_filler
+from tfcffi.core import dtypes
+from tfcffi.dispatch.scope import current_scope
+from tfcffi.eager.variable import Variable
+from tfcffi.errors import DTypeError, InvalidArgumentError
+from tfcffi.graph import bodies, nest
+from tfcffi.graph.graph import Graph
+from tfcffi.graph.operation import Operation, Output
+from tfcffi.tracing.trace import _READS, Trace
+
+
+def _effects(operation: Operation) -> Iterator[str]:
+    """The ops that make `operation` unsafe to run a second time."""
+    if operation.type == "Const":
+        return
+    if not runs_functions(operation.op):
+        if operation.op.schema.is_stateful and operation.type not in (*_READS, "Assert"):
+            yield operation.type
+        return
+    for function in operation.functions:
+        for inner in function.body.operations:
+            yield from _effects(inner)
+
+
+def _by_running_again(operation: Operation) -> Rule:
+    """The node does not give the intermediate values of its functions, so compute them anew."""
+
+    def differentiate(op: Forward, *seeds: Any) -> Any:
+        users = [operation]
+        if isinstance(operation.graph, Trace):  # There, a later write comes before a second read.
+            handles = (each for each in operation.inputs if each.dtype is dtypes.resource)
+            users += [user for handle in handles for user, _ in handle.consumers]
+        for effect in (effect for user in users for effect in _effects(user)):
+            raise NoGradientError(
+                f"The gradient would have to run {operation.name!r} again, which {effect} makes "
+                "unsafe. Build that part of the graph under a GradientTape instead",
+                op.type,
+            )
+        _, outputs, rule = apply_differentiably(op.op, op.inputs, op.needs)
+        unseeded = [None] * (len(outputs) - len(seeds))
+        assert rule.differentiate
+        return rule.differentiate(Forward(op.op, op.inputs, outputs, op.needs), *seeds, *unseeded)
+
+    return Rule(differentiate)
+
+
+def _in_graph(graph: Graph, value: Any) -> Output:
+    if type(value) is Output and value.graph is graph:
+        return value
+    if isinstance(graph, Trace):
+        return graph.capture(value.handle if isinstance(value, Variable) else value)
+    raise InvalidArgumentError(f"{value!r} is not in the graph that the first of `ys` is in")
+
+
+def gradients(
+    ys: Any, xs: Any, output_gradients: Any = None, unconnected_gradients: Unconnected = "none"
+) -> Any:
+    """Add to their graph the gradient of the sum of `ys` by each of `xs`, nested as those are.
+
+    The arguments are those of `GradientTape.gradient`, as outputs of a built or imported Graph.
+    """
+    fill = unconnected_filler(unconnected_gradients)
+    targets, target_structure = operands(ys, "Each of `ys`")
+    sources, structure = operands(xs, "Each of `xs`")
+    if not targets or type(targets[0]) is not Output:
+        raise DTypeError("`ys` are outputs of a graph; for eager tensors use a GradientTape")
+    graph = targets[0].graph
+    ends, starts = ([_in_graph(graph, each) for each in group] for group in (targets, sources))
+    recorder = Recorder(watches_variables=False)
+    recorder.is_recording = True
+    for start in starts:
+        recorder.watch(start)
+    # Within a trace, stay in its scope, so that tapes there follow.
+    is_current = isinstance(graph, Trace) and not current_scope().is_eager
+    with (
+        contextlib.nullcontext() if is_current else graph.as_default(),
+        graph.name_scope("gradients"),
+    ):
+        ancestors = bodies.needed((each.operation for each in ends), ())
+        for operation in filter(ancestors.__contains__, graph.operations):
+            if not any(id(each) in recorder.nodes for each in operation.inputs):
+                continue
+            if operation.type == "NextIteration":
+                raise NoGradientError(
+                    "TF1 loops have no gradient; use `while_loop`", operation.type
+                )
+            op = operation.op
+            rule = _by_running_again(operation) if runs_functions(op) else None
+            recorder.note(current_scope(), op, rule, operation.inputs, operation.outputs)
+        seeds = seeds_for(targets, target_structure, output_gradients)
+        end_nodes, start_nodes = (
+            [recorder.nodes.get(id(each)) for each in group] for group in (ends, starts)
+        )
+        return nest.pack(
+            structure, [*map(fill, backpropagate(end_nodes, seeds, start_nodes), sources)]
+        )

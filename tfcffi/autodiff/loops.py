@@ -1,0 +1,187 @@
+"""Gradients of loops: each pass stacks what it keeps in tensor lists, for a loop in reverse."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from tfcffi import ops
+from tfcffi.autodiff.backward import add_gradients
+from tfcffi.autodiff.records import CONTINUOUS, DIFFERENTIABLE, Forward
+from tfcffi.autodiff.splitting import split
+from tfcffi.autodiff.values import is_known, zero_gradient, zeros_like
+from tfcffi.core import dtypes
+from tfcffi.dispatch.values import as_value
+from tfcffi.errors import UnimplementedError
+from tfcffi.graph.function import Function
+from tfcffi.graph.operation import Output
+from tfcffi.graph.spec import Spec
+from tfcffi.tracing.control_flow import while_loop
+
+
+def _origin(value: Output) -> Output:
+    while value.operation.type == "Identity":
+        value = value.operation.inputs[0]
+    return value
+
+
+def _closure(start: Iterable[int], neighbours: Callable[[int], Iterable[int]]) -> set[int]:
+    found = set(start)
+    waiting = list(found)
+    while waiting:
+        new = set(neighbours(waiting.pop())) - found
+        found |= new
+        waiting += new
+    return found
+
+
+def _element_shape(spec: Spec) -> Any:
+    sizes = -1 if spec.shape is None else [-1 if size is None else size for size in spec.shape]
+    return as_value(sizes, dtypes.int32)
+
+
+class Loop:
+    """Its forward form returns the loop's values, then the number of passes, then the stacks.
+
+    A value is `varying` unless the body returns it as it is, as it does with what it captures.
+    Positions are those of the body's Split, followed by one for the shape of each resizable value.
+    """
+
+    def __init__(self, condition: Function, body: Function, tracked: Sequence[bool]) -> None:
+        inputs, outputs = body.body.inputs, body.body.outputs
+        self._condition, self._count = condition, len(inputs)
+        self._varying = [at for at, each in enumerate(inputs) if _origin(outputs[at]) is not each]
+        if any(inputs[at].dtype is dtypes.resource for at in self._varying):
+            raise UnimplementedError("The loop replaces a resource handle")
+        self._split = split(body, [flag or at in self._varying for at, flag in enumerate(tracked)])
+        specs = self._split.specs
+        resizable = [
+            at
+            for at in self._varying
+            if specs[at].dtype in CONTINUOUS and not is_known(specs[at].shape)
+        ]
+        self._shape_positions = {at: len(specs) + offset for offset, at in enumerate(resizable)}
+        # The values that are the same in every pass, by their positions among the inputs.
+        self._fixed = {at: at for at in range(self._count) if at not in self._varying}
+        for at in self._split.kept:
+            if specs[at].dtype is dtypes.resource and at not in self._fixed:
+                self._fixed[at] = self._handle_behind(at)
+        self._stacked = {at: specs[at] for at in self._split.kept if at not in self._fixed}
+        self._stacked |= dict.fromkeys(self._shape_positions.values(), Spec([None], dtypes.int32))
+
+    def _handle_behind(self, position: int) -> int:
+        """A list cannot hold handles, so one that the body keeps must be one that it was given."""
+        body = self._split.forward.body
+        handle = _origin(body.outputs[position - self._count])
+        for at, each in enumerate(body.inputs):
+            if each is handle:
+                return at
+        raise UnimplementedError("The loop's body computes a resource handle")
+
+    def forward(self, inputs: Sequence[Any], name: str | None) -> list[Any]:
+        """Run the loop, and stack what each pass keeps."""
+
+        def complete(varying: dict[int, Any]) -> list[Any]:
+            return [varying.get(at, value) for at, value in enumerate(inputs)]
+
+        def test(varying: dict[int, Any], passes: Any, stacks: dict[int, Any]) -> Any:
+            return self._condition.call(complete(varying))[0].astype(dtypes.bool_)
+
+        def step(varying: dict[int, Any], passes: Any, stacks: dict[int, Any]) -> Any:
+            values = complete(varying)
+            values += self._split.forward.call(values)
+            values += [ops.Shape(varying[at]) for at in self._shape_positions]
+            return (
+                {at: values[self._count + at] for at in varying},
+                passes + 1,
+                {at: ops.TensorListPushBack(stack, values[at]) for at, stack in stacks.items()},
+            )
+
+        empty = {
+            at: ops.EmptyTensorList(_element_shape(spec), -1, spec.dtype)
+            for at, spec in self._stacked.items()
+        }
+        first = {at: inputs[at] for at in self._varying}
+        last, passes, stacks = while_loop(test, step, (first, as_value(0, dtypes.int64), empty))
+        # A tape tells outputs from inputs by identity.
+        return [*map(ops.Identity, complete(last)), passes, *stacks.values()]
+
+    def _connected(self, seeds: Sequence[Any], needs: Sequence[bool]) -> set[int]:
+        """The loop's values that lie between a needed input and a seeded output."""
+        behind = self._split.dependencies()
+        behind = [{at} for at in range(self._count)] + behind
+        seeded = {at for at in range(self._count) if seeds[at] is not None}
+        for at, seed in zip(self._stacked, seeds[self._count + 1 :], strict=True):
+            if seed is not None and at < len(behind):
+                seeded |= behind[at]
+        from_seeds = _closure(seeded, lambda at: behind[self._count + at])
+        from_needs = _closure(
+            (at for at, needed in enumerate(needs) if needed),
+            lambda source: (at for at in self._varying if source in behind[self._count + at]),
+        )
+        return from_seeds & from_needs
+
+    def backward(self, op: Forward, *seeds: Any) -> list[Any]:
+        """Undo the passes from last to first. Only higher orders give seeds for the stacks."""
+        count, specs = self._count, self._split.specs
+        connected = self._connected(seeds, op.needs)
+        carried = {
+            at: zeros_like(op.outputs[at]) if seeds[at] is None else seeds[at]
+            for at in self._varying
+            if at in connected
+        }
+        stack_seeds = {
+            at: seed
+            for at, seed in zip(self._stacked, seeds[count + 1 :], strict=True)
+            if seed is not None and at < len(specs) and specs[at].dtype in DIFFERENTIABLE
+        }
+        seeded = {count + at for at in carried} | stack_seeds.keys()
+        half = self._split.backward(
+            [spec if at in seeded else None for at, spec in enumerate(specs)][count:],
+            [at in connected for at in range(count)],
+        )
+        totals = {
+            at: zero_gradient(op.inputs[at], spec.dtype) if seeds[at] is None else seeds[at]
+            for at, spec in zip(half.gives, half.function.outputs, strict=True)
+            if at not in carried
+        }
+        used = {*half.uses, *(self._shape_positions.get(at) for at in carried)}
+        stacks = dict(zip(self._stacked, op.outputs[count + 1 :], strict=True))
+        stacks = {at: stack for at, stack in stacks.items() if at in used or at in stack_seeds}
+
+        def step(passes: Any, carried: Any, totals: Any, stacks: Any, stack_seeds: Any) -> Any:
+            values = {at: op.inputs[source] for at, source in self._fixed.items()}
+            for at, stack in stacks.items():
+                spec = self._stacked[at]
+                stacks[at], values[at] = ops.TensorListPopBack(
+                    stack, _element_shape(spec), spec.dtype
+                )
+            at_values = {count + at: gradient for at, gradient in carried.items()}
+            for at, stack in stack_seeds.items():
+                stack_seeds[at], seed = ops.TensorListPopBack(
+                    stack, ops.Shape(values[at]), specs[at].dtype
+                )
+                at_values[at] = add_gradients(at_values.get(at), seed)
+            found = half([*map(at_values.get, range(count, len(specs)))], values)
+            for at in carried:
+                if at in at_values:  # It was stacked as it came into the body.
+                    found[at] = add_gradients(found.get(at), at_values[at])
+            return (
+                passes - 1,
+                {
+                    at: found[at] if at in found else self._zeros(at, g, values)
+                    for at, g in carried.items()
+                },
+                {at: add_gradients(total, found[at]) for at, total in totals.items()},
+                stacks,
+                stack_seeds,
+            )
+
+        state = op.outputs[count], carried, totals, stacks, stack_seeds
+        _, carried, totals, _, _ = while_loop(lambda passes, *_: passes > 0, step, state)
+        gradients = {at: seeds[at] for at in range(count) if at in self._fixed} | carried | totals
+        return [*map(gradients.get, range(count))]
+
+    def _zeros(self, position: int, later: Any, values: dict[int, Any]) -> Any:
+        """The gradient of a value that this pass replaced without reading it."""
+        if position not in self._shape_positions:
+            return ops.ZerosLike(later)
+        return ops.Fill(values[self._shape_positions[position]], as_value(0, later.dtype))

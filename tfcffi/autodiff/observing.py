@@ -1,0 +1,63 @@
+"""Scopes that pass ops on to another, and take note of them."""
+
+import abc
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tfcffi.autodiff.records import NOTHING, Rule
+from tfcffi.core.dtypes import DType
+from tfcffi.dispatch.op import Op
+from tfcffi.dispatch.scope import Scope, Settings, current_scope
+from tfcffi.dispatch.values import Operand, Value
+from tfcffi.eager.tensor import Tensor
+
+IDENTITY = Op("Identity")
+
+
+class Observer(abc.ABC):
+    """Follows the ops of a block."""
+
+    @abc.abstractmethod
+    def apply(self, scope: "ObservedScope", op: Op, inputs: Sequence[Any], name: str | None) -> Any:
+        """Apply `op` in `scope.inner`, and take note."""
+
+    @abc.abstractmethod
+    def note(
+        self, scope: Scope, op: Op, rule: Rule | None, inputs: Sequence[Any], outputs: Sequence[Any]
+    ) -> None:
+        """Take note that `outputs` came from `inputs`, by `rule` or else by that of `op`."""
+
+
+class ObservedScope(Scope):
+    """The scope `inner`, followed by an observer."""
+
+    def __init__(self, observer: Observer, inner: Scope) -> None:
+        self.observer, self.inner = observer, inner
+        self.settings, self.is_eager = inner.settings, inner.is_eager
+
+    def apply(self, op: Op, inputs: Sequence[Any], name: str | None = None) -> Any:
+        return self.observer.apply(self, op, inputs, name)
+
+    def constant(self, value: Any, dtype: DType | None, beside: Operand | None = None) -> Value:
+        return self.inner.constant(value, dtype, beside)
+
+    def transfer(self, value: Value, device: str) -> Any:
+        moved = self.inner.transfer(value, device)
+        rule = Rule(_sending_back(value.device if type(value) is Tensor else None), NOTHING)
+        self.observer.note(self.inner, IDENTITY, rule, [value], [moved])
+        return moved
+
+    def with_settings(self, settings: Settings) -> "ObservedScope":
+        return ObservedScope(self.observer, self.inner.with_settings(settings))
+
+
+def _sending_back(device: str | None) -> Any:
+    return lambda op, g: (g if device is None else current_scope().transfer(g, device),)
+
+
+def observed_scopes() -> Iterator[ObservedScope]:
+    """The observed scopes that ops now pass through, in that order."""
+    scope = current_scope()
+    while isinstance(scope, ObservedScope):
+        yield scope
+        scope = scope.inner

@@ -1,0 +1,169 @@
+"""Recorder: the observer that keeps what a backward pass will need."""
+
+import functools
+import importlib
+from collections.abc import Sequence
+from typing import Any
+
+from tfcffi.autodiff.observing import ObservedScope, Observer
+from tfcffi.autodiff.records import (
+    CONTINUOUS,
+    DIFFERENTIABLE,
+    INPUTS,
+    LENGTHS,
+    OUTPUT_SHAPES,
+    OUTPUTS,
+    SHAPES,
+    Node,
+    Outline,
+    Record,
+    Rule,
+)
+from tfcffi.autodiff.registry import find_rule, rules
+from tfcffi.autodiff.values import is_known, static_shape
+from tfcffi.core import dtypes
+from tfcffi.dispatch.op import Op
+from tfcffi.dispatch.scope import Scope, using
+from tfcffi.dispatch.typed_op import flatten
+from tfcffi.eager.tensor import Tensor
+from tfcffi.eager.variable import Variable, variable_of
+
+_SHAPE, _LENGTH = Op("Shape"), Op("TensorListLength")
+_BLANKS = {dtype: Outline(dtype) for dtype in DIFFERENTIABLE}
+_RESOURCE = dtypes.resource
+
+
+def _outline(value: Any, keeps: int, scope: Scope) -> Any:
+    """What a rule that reads only the shape of `value` needs."""
+    dtype = value.dtype
+    if keeps & LENGTHS and dtype is dtypes.variant:
+        return Outline(dtype, (), scope.apply(_LENGTH, [value]))
+    is_eager = type(value) is Tensor
+    if dtype not in CONTINUOUS or (is_eager and value._kind.pending):  # Do not wait for a shape.
+        return value
+    shape = static_shape(value)
+    if is_known(shape):
+        return Outline(dtype, shape)
+    return value if is_eager else Outline(dtype, shape, scope.apply(_SHAPE, [value]))
+
+
+def _kept(
+    values: Sequence[Any], keeps: int, whole: int, shapes: int, scope: Scope
+) -> Sequence[Any]:
+    if keeps & whole:
+        return values
+    if keeps & shapes:
+        return [_outline(value, keeps, scope) for value in values]
+    return [_BLANKS.get(value.dtype, value) for value in values]
+
+
+@functools.cache
+def _calls() -> Any:
+    """That module records with this one, and eager use should not wait for its imports."""
+    return importlib.import_module("tfcffi.autodiff.calls")
+
+
+class Recorder(Observer):
+    """Records the ops that depend on watched values. `nodes` has those values, by their ids."""
+
+    def __init__(self, watches_variables: bool) -> None:
+        self.nodes: dict[int, Node] = {}
+        self.variables: list[Variable] = []
+        self.watches_variables = watches_variables
+        self.is_recording = False
+        nodes = self.nodes
+        self._forget = lambda node: nodes.pop(node.key, None)
+
+    def __del__(self) -> None:
+        self.nodes.clear()  # They refer back to the dict, and should not wait for the collector.
+
+    def _track(self, value: Any, record: Record | None = None, index: int = 0) -> Node:
+        node = Node(value, self._forget)
+        node.record, node.index = record, index
+        node.key = key = id(value)
+        self.nodes[key] = node
+        return node
+
+    def watch(self, value: Any) -> Node | None:
+        """Follow a Value, or the handle of a variable, unless its dtype has no gradients."""
+        node = self.nodes.get(id(value))
+        if node is not None or value.dtype not in DIFFERENTIABLE:
+            return node
+        if (variable := variable_of(value)) is not None:
+            if variable.dtype not in CONTINUOUS:
+                return None
+            self.variables.append(variable)
+        return self._track(value)
+
+    def watches_on_use(self, handle: Any) -> bool:
+        """Whether this is the handle of a variable that needs no `watch`."""
+        variable = variable_of(handle) if self.watches_variables else None
+        return variable is not None and variable.trainable and variable.dtype in CONTINUOUS
+
+    def _sources(self, inputs: Sequence[Any]) -> list[Node | None] | None:
+        """The node of each input, unless all are constants."""
+        nodes, sources, is_tracked = self.nodes, [], False
+        for value in inputs:
+            node = nodes.get(id(value))
+            if node is not None:
+                is_tracked = True
+            elif value.dtype is _RESOURCE and self.watches_on_use(value):
+                node, is_tracked = self.watch(value), True
+            sources.append(node)
+        return sources if is_tracked else None
+
+    def apply(self, scope: ObservedScope, op: Op, inputs: Sequence[Any], name: str | None) -> Any:
+        inner = scope.inner
+        if not self.is_recording:
+            return inner.apply(op, inputs, name)
+        for value in inputs:
+            if type(value) is not Tensor:
+                inputs = op.convert(inputs, scope)
+                break
+        sources = self._sources(inputs)
+        if sources is None:
+            return inner.apply(op, inputs, name)
+        if op.functions and (calls := _calls()).runs_functions(op):
+            with using(inner):
+                tracked = [node is not None for node in sources]
+                result, outputs, rule = calls.apply_differentiably(op, inputs, tracked, name)
+            self._record(inner, op, rule, sources, inputs, outputs)
+            return result
+        result = inner.apply(op, inputs, name)
+        if op.schema.outputs:
+            outputs = [result] if type(result) is Tensor else flatten(result)
+            self._record(inner, op, rules.get(op.name), sources, inputs, outputs)
+        return result
+
+    def note(
+        self, scope: Scope, op: Op, rule: Rule | None, inputs: Sequence[Any], outputs: Sequence[Any]
+    ) -> None:
+        if self.is_recording and (sources := self._sources(inputs)):
+            self._record(scope, op, rule, sources, inputs, outputs)
+
+    def _record(
+        self,
+        scope: Scope,
+        op: Op,
+        rule: Rule | None,
+        sources: Sequence[Node | None],
+        inputs: Sequence[Any],
+        outputs: Sequence[Any],
+    ) -> None:
+        record = None
+        for index, output in enumerate(outputs):
+            if output.dtype not in DIFFERENTIABLE:
+                continue
+            if record is None:
+                rule = rule or find_rule(op.name)
+                if rule and rule.differentiate is None:
+                    return
+                keeps = rule.keeps if rule else INPUTS | OUTPUTS
+                record = Record(
+                    op,
+                    rule,
+                    sources,
+                    _kept(inputs, keeps, INPUTS, SHAPES, scope),
+                    _kept(outputs, keeps, OUTPUTS, OUTPUT_SHAPES, scope),
+                )
+            self._track(output, record, index)

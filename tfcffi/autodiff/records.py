@@ -1,0 +1,103 @@
+"""What is remembered of the forward pass, and how a rule sees it."""
+
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tfcffi.core import dtypes
+from tfcffi.core.dtypes import DType
+from tfcffi.core.shapes import Shape
+from tfcffi.dispatch.op import Op
+
+CONTINUOUS = frozenset(each for each in dtypes.ALL if each.is_floating or each.is_complex)
+# A handle's gradient is that of its variable, and a tensor list's is a list.
+DIFFERENTIABLE = CONTINUOUS | {dtypes.resource, dtypes.variant}
+
+# What a rule reads besides attrs and integer inputs, and so what a tape keeps alive for it.
+NOTHING, SHAPES, INPUTS, OUTPUT_SHAPES, OUTPUTS = 0, 1, 2, 4, 8
+# Along with shapes, only the length of each tensor list: a list that is kept is copied when edited.
+LENGTHS = 16
+
+
+class Outline:
+    """Stands in for a value that a rule does not read. `sizes` completes a partly known shape,
+    or is the length of a tensor list.
+    """
+
+    __slots__ = ("dtype", "shape", "sizes")
+
+    def __init__(self, dtype: DType, shape: Shape = None, sizes: Any = None) -> None:
+        self.dtype, self.shape, self.sizes = dtype, shape, sizes
+
+
+class Forward:
+    """One application of an op, as its gradient rule sees it.
+
+    `inputs` and `outputs` are flat. `needs` says for each input whether its gradient is wanted.
+    """
+
+    __slots__ = ("inputs", "needs", "op", "outputs")
+
+    def __init__(
+        self, op: Op, inputs: Sequence[Any], outputs: Sequence[Any], needs: Sequence[bool]
+    ) -> None:
+        self.op, self.inputs, self.outputs, self.needs = op, inputs, outputs, needs
+
+    @property
+    def type(self) -> str:
+        """The name of the op, such as "MatMul"."""
+        return self.op.name
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """Every attr, with defaults and those that the inputs decided."""
+        return self.op.typed(tuple([each.dtype for each in self.inputs])).attrs
+
+    def select(self, *names: str) -> dict[str, Any]:
+        """Those of these attrs that the op has, to pass on to another op."""
+        attrs = self.attrs
+        return {name: attrs[name] for name in names if name in attrs}
+
+
+class Rule(NamedTuple):
+    """`differentiate(forward, *output_gradients)` gives a gradient or None for each input.
+
+    It may leave off trailing Nones. Without it, the op's outputs count as constants.
+    """
+
+    differentiate: Callable[..., Sequence[Any]] | None
+    keeps: int = INPUTS | OUTPUTS
+
+
+_serials = itertools.count()
+
+
+class Record:
+    """An applied op. `sources` holds the Node of each input, or None for a constant."""
+
+    __slots__ = ("inputs", "op", "outputs", "rule", "serial", "sources")
+
+    def __init__(
+        self,
+        op: Op,
+        rule: Rule | None,
+        sources: Sequence["Node | None"],
+        inputs: Sequence[Any],
+        outputs: Sequence[Any],
+    ) -> None:
+        self.op, self.rule, self.sources = op, rule, sources
+        self.inputs, self.outputs = inputs, outputs
+        self.serial = next(_serials)
+
+
+class Node(weakref.ref[Any]):
+    """A tracked value: output `index` of `record`, or a leaf if that is None.
+
+    It refers to the value weakly, so that only what rules read outlives the user's references.
+    """
+
+    __slots__ = ("index", "key", "record")
+    index: int
+    key: int
+    record: Record | None

@@ -1,0 +1,187 @@
+"""Elementwise ops of several inputs, which broadcast."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tfcffi import ops
+from tfcffi.autodiff.records import INPUTS, OUTPUTS, SHAPES, Forward
+from tfcffi.autodiff.registry import NoGradientError, rule
+from tfcffi.autodiff.values import conj, unbroadcast
+
+_Partial = Callable[[Any, Any, Any], Any]
+
+
+def _binary(names: str, by_x: _Partial, by_y: _Partial, keeps: int = INPUTS) -> None:
+    """Declare a rule from its two partial gradients, each a function of `g`, `x` and `y`."""
+
+    @rule(*names.split(), keeps=keeps)
+    def differentiate(op: Forward, g: Any) -> Any:
+        x, y = op.inputs
+        if keeps == INPUTS and x.dtype.is_complex:
+            x, y = ops.Conj(x), ops.Conj(y)
+        return (
+            unbroadcast(by_x(g, x, y), x) if op.needs[0] else None,
+            unbroadcast(by_y(g, x, y), y) if op.needs[1] else None,
+        )
+
+
+def _same(g: Any, x: Any, y: Any) -> Any:
+    return g
+
+
+def _zeros(g: Any, x: Any, y: Any) -> Any:
+    return ops.ZerosLike(g)
+
+
+def _missing(op: str) -> _Partial:
+    def refuse(g: Any, x: Any, y: Any) -> Any:
+        raise NoGradientError("This op has no gradient for that input", op)
+
+    return refuse
+
+
+def _power_by_base(g: Any, x: Any, y: Any) -> Any:
+    # Where both are 0, the slope would be 0 * inf.
+    base = ops.SelectV2(ops.Equal(y, 0) & ops.Equal(x, 0), 1, x)
+    return g * (y * ops.Pow(base, y - 1))
+
+
+def _power_by_exponent(g: Any, x: Any, y: Any) -> Any:
+    has_logarithm = ops.NotEqual(x, 0) if x.dtype.is_complex else x > 0
+    base = ops.SelectV2(has_logarithm, x, 1)
+    return g * ops.Pow(base, y) * ops.Log(base)
+
+
+def _gamma_density(a: Any, x: Any) -> Any:
+    return ops.Exp(ops.Xlogy(a - 1, x) - x - ops.Lgamma(a))
+
+
+_binary("Add AddV2", _same, _same, SHAPES)
+_binary("Sub", _same, lambda g, x, y: ops.Neg(g), SHAPES)
+_binary("FloorDiv TruncateDiv", _zeros, _zeros, SHAPES)
+_binary("NextAfter", _same, _zeros, SHAPES)
+_binary("Mul", lambda g, x, y: ops.Mul(g, y), lambda g, x, y: ops.Mul(g, x))
+_binary("MulNoNan", lambda g, x, y: ops.MulNoNan(g, y), lambda g, x, y: ops.MulNoNan(x, g))
+_binary("Div RealDiv", lambda g, x, y: ops.RealDiv(g, y), lambda g, x, y: g * (-x / y / y))
+_binary(
+    "DivNoNan",
+    lambda g, x, y: ops.DivNoNan(g, y),
+    lambda g, x, y: g * ops.DivNoNan(ops.DivNoNan(-x, y), y),
+)
+_binary("FloorMod", _same, lambda g, x, y: -g * (x // y))
+_binary("Mod TruncateMod", _same, lambda g, x, y: -g * ops.Rint((x - ops.Mod(x, y)) / y))
+_binary("Pow", _power_by_base, _power_by_exponent)
+_binary("SquaredDifference", lambda g, x, y: 2 * g * (x - y), lambda g, x, y: 2 * g * (y - x))
+_binary(
+    "Maximum",
+    lambda g, x, y: ops.SelectV2(x >= y, g, 0),
+    lambda g, x, y: ops.SelectV2(x >= y, 0, g),
+)
+_binary(
+    "Minimum",
+    lambda g, x, y: ops.SelectV2(x <= y, g, 0),
+    lambda g, x, y: ops.SelectV2(x <= y, 0, g),
+)
+_binary("Atan2", lambda g, y, x: g * x / (x * x + y * y), lambda g, y, x: -g * y / (x * x + y * y))
+_binary(
+    "Xlogy",
+    lambda g, x, y: g * ops.Xlogy(ops.Cast(x != 0, x.dtype), y),
+    lambda g, x, y: g * ops.Xdivy(x, y),
+)
+_binary(
+    "Xlog1py",
+    lambda g, x, y: g * ops.Xlog1py(ops.Cast(x != 0, x.dtype), y),
+    lambda g, x, y: g * ops.Xdivy(x, y + 1),
+)
+_binary(
+    "Xdivy",
+    lambda g, x, y: ops.DivNoNan(g, y),
+    lambda g, x, y: g * ops.Xdivy(-x, y * y),
+)
+_binary("Polygamma", _missing("Polygamma"), lambda g, n, x: g * ops.Polygamma(n + 1, x))
+_binary("Zeta", _missing("Zeta"), lambda g, x, q: -g * x * ops.Zeta(x + 1, q))
+_binary(
+    "Igamma", lambda g, a, x: g * ops.IgammaGradA(a, x), lambda g, a, x: g * _gamma_density(a, x)
+)
+_binary(
+    "Igammac", lambda g, a, x: -g * ops.IgammaGradA(a, x), lambda g, a, x: -g * _gamma_density(a, x)
+)
+
+
+@rule("Complex", keeps=SHAPES)
+def _complex(op: Forward, g: Any) -> Any:
+    real, imaginary = op.inputs
+    return unbroadcast(ops.Real(g, real.dtype), real), unbroadcast(
+        ops.Imag(g, real.dtype), imaginary
+    )
+
+
+@rule("AddN")
+def _add_n(op: Forward, g: Any) -> Any:
+    return [g] * len(op.inputs)
+
+
+@rule("Select")
+def _select(op: Forward, g: Any) -> Any:
+    condition, zeros = op.inputs[0], ops.ZerosLike(g)
+    return None, ops.Select(condition, g, zeros), ops.Select(condition, zeros, g)
+
+
+@rule("SelectV2", keeps=SHAPES)
+def _select_v2(op: Forward, g: Any) -> Any:
+    condition, x, y = op.inputs
+    return (
+        None,
+        unbroadcast(ops.SelectV2(condition, g, 0), x) if op.needs[1] else None,
+        unbroadcast(ops.SelectV2(condition, 0, g), y) if op.needs[2] else None,
+    )
+
+
+@rule("ClipByValue", keeps=INPUTS)
+def _clip(op: Forward, g: Any) -> Any:
+    x, low, high = op.inputs
+    below, above = x < low, x > high
+    return (
+        ops.SelectV2(below | above, 0, g),
+        unbroadcast(ops.SelectV2(below, g, 0), low) if op.needs[1] else None,
+        unbroadcast(ops.SelectV2(above, g, 0), high) if op.needs[2] else None,
+    )
+
+
+@rule("Cross", keeps=INPUTS)
+def _cross(op: Forward, g: Any) -> Any:
+    u, v = op.inputs
+    return ops.Cross(v, g), ops.Cross(g, u)
+
+
+# The kernels that give first derivatives from an output `y` and its gradient `dy`.
+
+
+@rule("TanhGrad", keeps=INPUTS)
+def _tanh_grad(op: Forward, g: Any) -> Any:
+    y, dy = map(conj, op.inputs)
+    return -2 * g * dy * y, ops.TanhGrad(y, g)
+
+
+@rule("SigmoidGrad", keeps=INPUTS)
+def _sigmoid_grad(op: Forward, g: Any) -> Any:
+    y, dy = map(conj, op.inputs)
+    return g * dy * (1 - 2 * y), ops.SigmoidGrad(y, g)
+
+
+@rule("SqrtGrad", keeps=INPUTS | OUTPUTS)
+def _sqrt_grad(op: Forward, g: Any) -> Any:
+    scaled = g / op.inputs[0]
+    return -conj(scaled) * op.outputs[0], 0.5 * scaled
+
+
+@rule("RsqrtGrad", keeps=INPUTS)
+def _rsqrt_grad(op: Forward, g: Any) -> Any:
+    y, dy = conj(op.inputs[0]), op.inputs[1]
+    return -1.5 * conj(g) * dy * y * y, ops.RsqrtGrad(y, g)
+
+
+@rule("ReciprocalGrad", "InvGrad", keeps=INPUTS)
+def _reciprocal_grad(op: Forward, g: Any) -> Any:
+    y, dy = conj(op.inputs[0]), op.inputs[1]
+    return -2 * conj(g) * dy * y, ops.ReciprocalGrad(y, g)

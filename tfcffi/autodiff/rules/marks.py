@@ -1,0 +1,28 @@
+"""IdentityN, which in a graph may carry a custom gradient."""
+
+from typing import Any
+
+from tfcffi.autodiff.calls import function_in
+from tfcffi.autodiff.records import INPUTS, Forward
+from tfcffi.autodiff.registry import NoGradientError, rule
+from tfcffi.autodiff.values import filled
+
+
+@rule("IdentityN", keeps=INPUTS)
+def _identity_n(op: Forward, *seeds: Any) -> Any:
+    """A mark takes a function's results, then its inputs, then what its gradient captured."""
+    attrs = op.op.attrs
+    if "_gradient_op_type" in attrs:
+        message = "This node stands for a `tf.custom_gradient`, whose code is not in the graph"
+        raise NoGradientError(message, op.type)
+    if "_gradient_layout" not in attrs:
+        return seeds
+    results, answered, inputs = attrs["_gradient_layout"]
+    if "_gradient_failure" in attrs:
+        raise NoGradientError(attrs["_gradient_failure"].decode())
+    if any(op.needs[results + answered : results + inputs]):
+        raise NoGradientError(attrs["_gradient_unanswered"].decode())
+    arguments = [*filled(seeds[:results], op.inputs[:results]), *op.inputs[results + inputs :]]
+    gives = attrs["_gradient_gives"]
+    gradients = dict(zip(gives, function_in(op.op, "_gradient").call(arguments), strict=True))
+    return [None] * results + [*map(gradients.get, range(answered))]

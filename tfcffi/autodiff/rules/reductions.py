@@ -1,0 +1,147 @@
+"""Reductions and cumulative ops."""
+
+import functools
+from typing import Any
+
+from tfcffi import ops
+from tfcffi.autodiff.records import INPUTS, OUTPUTS, SHAPES, Forward
+from tfcffi.autodiff.registry import rule
+from tfcffi.autodiff.values import cast, conj, known, product, rank_of, shape_of, static_shape
+from tfcffi.core import dtypes
+from tfcffi.dispatch.values import Operand
+
+
+@functools.lru_cache(maxsize=1024)
+def _collapsed(shape: tuple[int, ...], axes: tuple[int, ...]) -> tuple[int, ...]:
+    rank = len(shape)
+    return tuple(1 if at in axes or at - rank in axes else size for at, size in enumerate(shape))
+
+
+def _axes(op: Forward) -> Any:
+    """The reduced axes, as a tuple or a vector."""
+    axes = known(op.inputs[1])
+    if isinstance(axes, Operand):
+        return ops.Reshape(axes, [-1])
+    return (axes,) if type(axes) is int else tuple(axes)
+
+
+def _is_reduced(op: Forward, axes: Any) -> Any:
+    """A vector that says for each axis whether it was reduced."""
+    rank = rank_of(op.inputs[0])
+    hits = ops.OneHot(ops.FloorMod(axes, ops.Maximum(rank, 1)), rank, True, False)
+    return ops.Any(hits, 0)
+
+
+def _kept_shape(op: Forward, shape: Any) -> Any:
+    """The shape of the output, had it kept its reduced axes."""
+    axes = _axes(op)
+    if type(shape) is tuple and type(axes) is tuple:
+        return _collapsed(shape, axes)
+    return ops.SelectV2(_is_reduced(op, axes), 1, shape)
+
+
+@rule("Sum", "Mean", keeps=SHAPES)
+def _sum(op: Forward, g: Any) -> Any:
+    shape = shape_of(op.inputs[0])
+    if static_shape(g) == ():
+        kept = ()
+    else:
+        kept = _kept_shape(op, shape)
+        g = ops.Reshape(g, kept)
+    if op.type == "Mean":
+        total, remaining = product(shape), product(kept)
+        if type(total) is type(remaining) is int:
+            g = ops.Mul(g, remaining / max(total, 1))
+        else:  # The count may be too large for a narrow float.
+            share = cast(remaining, dtypes.float64) / ops.Cast(
+                ops.Maximum(total, 1), dtypes.float64
+            )
+            g = ops.Mul(g, cast(share, g.dtype))
+    return (ops.BroadcastTo(g, shape),)
+
+
+@rule("Max", "Min", keeps=INPUTS | OUTPUTS)
+def _extreme(op: Forward, g: Any) -> Any:
+    """Elements that tie share the gradient."""
+    x, axes = op.inputs
+    kept = _kept_shape(op, shape_of(x))
+    chosen = ops.Cast(ops.Equal(x, ops.Reshape(op.outputs[0], kept)), g.dtype)
+    return (chosen * (ops.Reshape(g, kept) / ops.Sum(chosen, axes, True)),)
+
+
+@rule("EuclideanNorm", keeps=INPUTS | OUTPUTS)
+def _euclidean_norm(op: Forward, g: Any) -> Any:
+    x = op.inputs[0]
+    if g.dtype.is_complex:  # The norm is real, whatever its dtype.
+        g = (g + conj(g)) / 2
+    return (x * ops.Reshape(ops.DivNoNan(g, op.outputs[0]), _kept_shape(op, shape_of(x))),)
+
+
+@rule("Prod", keeps=INPUTS)
+def _prod(op: Forward, g: Any) -> Any:
+    """The product of all the others is that from the left times that from the right.
+
+    Dividing the output by each element instead would fail at zeros.
+    """
+    x = conj(op.inputs[0])
+    shape = shape_of(x)
+    is_reduced = _is_reduced(op, _axes(op))
+    order = ops.Cast(ops.ConcatV2([ops.Where(is_reduced), ops.Where(~is_reduced)], 0), "int32")[
+        :, 0
+    ]
+    moved = ops.Transpose(x, order)
+    kept = _kept_shape(op, shape)
+    rows = ops.Reshape(moved, [ops.Prod(ops.SelectV2(is_reduced, shape, 1), 0), product(kept)])
+    others = ops.Cumprod(rows, 0, True) * ops.Cumprod(rows, 0, True, True)
+    others = ops.Transpose(ops.Reshape(others, ops.Shape(moved)), ops.InvertPermutation(order))
+    return (ops.Reshape(ops.Reshape(g, kept) * others, shape),)
+
+
+def _sum_backwards(op: Forward, terms: Any) -> Any:
+    """For each input of a cumulative op, the sum of `terms` over the outputs that include it."""
+    return ops.Cumsum(terms, op.inputs[1], op.attrs["exclusive"], not op.attrs["reverse"])
+
+
+rule("Cumsum")(lambda op, g: (_sum_backwards(op, g),))
+
+
+@rule("Cumprod", keeps=INPUTS)
+def _cumprod(op: Forward, g: Any) -> Any:
+    """Dividing by x fails at zeros, so the first two are set apart as factors of their own.
+
+    Past a third, every product has a zero derivative of first and second order.
+    """
+    x, axis = conj(op.inputs[0]), op.inputs[1]
+    order = op.select("exclusive", "reverse")
+    is_zero = x == 0
+    zeros_so_far = ops.Cumsum(ops.Cast(is_zero, dtypes.int32), axis, False, order["reverse"])
+    first, second = is_zero & (zeros_so_far == 1), is_zero & (zeros_so_far == 2)
+    rest = ops.SelectV2(first | second, 1, x)
+    terms = g * ops.Cumprod(rest, axis, **order)
+
+    def factor(chosen: Any) -> Any:
+        """The chosen element for outputs that include it, and 1 for the others."""
+        return 1 + ops.Cumsum(ops.SelectV2(chosen, x - 1, 0), axis, **order)
+
+    with_first, with_second = terms * factor(first), terms * factor(second)
+    usual = ops.DivNoNan(_sum_backwards(op, with_first * factor(second)), rest)
+    at_zeros = ops.SelectV2(first, _sum_backwards(op, with_second), _sum_backwards(op, with_first))
+    return (ops.SelectV2(first | second, at_zeros, usual),)
+
+
+@rule("CumulativeLogsumexp", keeps=INPUTS | OUTPUTS)
+def _cumulative_logsumexp(op: Forward, g: Any) -> Any:
+    """The sum of g * exp(x - y), taken in logarithms and so apart for each sign of g."""
+    (x, axis), y = op.inputs, op.outputs[0]
+
+    def part(signed: Any) -> Any:
+        counts = (signed > 0) & ops.IsFinite(y)
+        logarithms = ops.Log(ops.SelectV2(counts, signed, 1)) - ops.SelectV2(counts, y, 0)
+        terms = ops.SelectV2(counts, logarithms, float("-inf"))
+        order = op.attrs["exclusive"], not op.attrs["reverse"]
+        return ops.Exp(x + ops.CumulativeLogsumexp(terms, axis, *order))
+
+    return (part(g) - part(-g),)
+
+
+rule("L2Loss", keeps=INPUTS)(lambda op, g: (op.inputs[0] * g,))

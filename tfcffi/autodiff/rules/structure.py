@@ -1,0 +1,190 @@
+"""Ops that pass values on, or only move their elements about."""
+
+from typing import Any
+
+from tfcffi import ops
+from tfcffi.autodiff.records import OUTPUT_SHAPES, SHAPES, Forward, Rule
+from tfcffi.autodiff.registry import NoGradientError, rule, rules
+from tfcffi.autodiff.values import (
+    cast,
+    concatenated,
+    filled,
+    is_known,
+    known,
+    rank_of,
+    shape_of,
+    static_shape,
+    unbroadcast,
+)
+from tfcffi.core import dtypes
+from tfcffi.dispatch.values import as_value
+
+_MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
+
+rules.update(dict.fromkeys(["StopGradient", "ZerosLike", "OnesLike"], Rule(None)))
+
+
+@rule(
+    "Identity",
+    "Snapshot",
+    "DeepCopy",
+    "EnsureShape",
+    "PlaceholderWithDefault",
+    "ReadVariableOp",
+)
+def _identity(op: Forward, *gradients: Any) -> Any:
+    return gradients
+
+
+@rule("CheckNumerics", "CheckNumericsV2")
+def _check_numerics(op: Forward, g: Any) -> Any:
+    return (getattr(ops, op.type)(g, b"In the gradient of: " + op.attrs["message"]),)
+
+
+@rule("PreventGradient")
+def _prevent_gradient(op: Forward, g: Any) -> Any:
+    raise NoGradientError(op.attrs["message"].decode(errors="replace"), op.type)
+
+
+@rule("Reshape", "ExpandDims", "Squeeze", keeps=SHAPES)
+def _reshape(op: Forward, g: Any) -> Any:
+    return (ops.Reshape(g, shape_of(op.inputs[0])),)
+
+
+@rule("BroadcastTo", keeps=SHAPES)
+def _broadcast_to(op: Forward, g: Any) -> Any:
+    return (unbroadcast(g, op.inputs[0]),)
+
+
+@rule("Fill", keeps=SHAPES)
+def _fill(op: Forward, g: Any) -> Any:
+    return None, unbroadcast(g, op.inputs[1])
+
+
+@rule("OneHot")
+def _one_hot(op: Forward, g: Any) -> Any:
+    indices, depth = op.inputs[:2]
+    on = ops.OneHot(indices, depth, True, False, op.attrs["axis"])
+    return None, None, ops.SelectV2(on, g, 0).sum(), ops.SelectV2(on, 0, g).sum()
+
+
+@rule("Transpose", "ConjugateTranspose")
+def _transpose(op: Forward, g: Any) -> Any:
+    order = known(op.inputs[1])
+    if type(order) is list:
+        inverse: Any = sorted(range(len(order)), key=lambda axis: order[axis] % len(order))
+    else:
+        inverse = ops.InvertPermutation(order % ops.Size(order))
+    return (getattr(ops, op.type)(g, inverse),)
+
+
+@rule("Pack")
+def _pack(op: Forward, g: Any) -> Any:
+    return ops.Unpack(g, len(op.inputs), op.attrs["axis"])
+
+
+@rule("Unpack", keeps=OUTPUT_SHAPES)
+def _unpack(op: Forward, *gradients: Any) -> Any:
+    return (ops.Pack(filled(gradients, op.outputs), op.attrs["axis"]),)
+
+
+@rule("Split", keeps=OUTPUT_SHAPES)
+def _split(op: Forward, *gradients: Any) -> Any:
+    return None, concatenated(filled(gradients, op.outputs), op.inputs[0])
+
+
+@rule("SplitV", keeps=OUTPUT_SHAPES)
+def _split_v(op: Forward, *gradients: Any) -> Any:
+    return (concatenated(filled(gradients, op.outputs), op.inputs[2]),)
+
+
+def _split_like(g: Any, parts: Any, axis: Any) -> Any:
+    axis = known(axis)
+    if type(axis) is int:
+        sizes = [shape_of(part)[axis] for part in parts]
+    else:
+        sizes = [as_value(shape_of(part))[axis] for part in parts]
+    return ops.SplitV(g, sizes, axis, len(parts))
+
+
+@rule("ConcatV2", keeps=SHAPES)
+def _concat_v2(op: Forward, g: Any) -> Any:
+    return _split_like(g, op.inputs[:-1], op.inputs[-1])
+
+
+@rule("Concat", keeps=SHAPES)
+def _concat(op: Forward, g: Any) -> Any:
+    return None, *_split_like(g, op.inputs[1:], op.inputs[0])
+
+
+@rule("Slice", keeps=SHAPES | OUTPUT_SHAPES)
+def _slice(op: Forward, g: Any) -> Any:
+    before = cast(op.inputs[1], dtypes.int32)
+    after = ops.Sub(shape_of(op.inputs[0]), before) - shape_of(op.outputs[0])
+    return (ops.Pad(g, ops.Pack([before, after], 1)),)
+
+
+@rule("StridedSlice", keeps=SHAPES)
+def _strided_slice(op: Forward, g: Any) -> Any:
+    x, begin, end, strides = op.inputs
+    return (
+        ops.StridedSliceGrad(
+            shape_of(x, begin.dtype), begin, end, strides, g, **op.select(*_MASKS)
+        ),
+    )
+
+
+@rule("StridedSliceGrad")
+def _strided_slice_grad(op: Forward, g: Any) -> Any:
+    return None, None, None, None, ops.StridedSlice(g, *op.inputs[1:4], **op.select(*_MASKS))
+
+
+@rule("TensorStridedSliceUpdate", keeps=SHAPES)
+def _strided_slice_update(op: Forward, g: Any) -> Any:
+    _, begin, end, strides, value = op.inputs
+    bounds, masks = (begin, end, strides), op.select(*_MASKS)
+    inside = ops.StridedSlice(g, *bounds, **masks)
+    outside = ops.TensorStridedSliceUpdate(g, *bounds, ops.ZerosLike(inside), **masks)
+    return outside, None, None, None, unbroadcast(inside, value)
+
+
+@rule("Pad", "PadV2", keeps=SHAPES)
+def _pad(op: Forward, g: Any) -> Any:
+    x, paddings = op.inputs[:2]
+    before = cast(paddings, dtypes.int32)[:, 0]
+    inside = ops.Slice(g, before, shape_of(x))
+    if op.type == "Pad" or not op.needs[2]:
+        return (inside,)
+    return inside, None, (g * ops.PadV2(ops.ZerosLike(inside), paddings, 1)).sum()
+
+
+rule("MirrorPad")(lambda op, g: (ops.MirrorPadGrad(g, op.inputs[1], op.attrs["mode"]),))
+rule("MirrorPadGrad")(lambda op, g: (ops.MirrorPad(g, op.inputs[1], op.attrs["mode"]),))
+
+
+@rule("Tile", keeps=SHAPES)
+def _tile(op: Forward, g: Any) -> Any:
+    x, multiples = op.inputs[0], known(op.inputs[1])
+    shape = shape_of(x)
+    if type(multiples) is list and is_known(static_shape(x)):
+        split: Any = [size for pair in zip(multiples, shape, strict=True) for size in pair]
+        return (ops.Sum(ops.Reshape(g, split), [*range(0, len(split), 2)]),)
+    split = ops.Reshape(ops.Pack([multiples, shape], 1), [-1])
+    return (ops.Sum(ops.Reshape(g, split), ops.Range(0, 2 * rank_of(x), 2)),)
+
+
+rule("ReverseV2", "Reverse")(lambda op, g: (getattr(ops, op.type)(g, op.inputs[1]),))
+rule("Roll")(lambda op, g: (ops.Roll(g, -op.inputs[1], op.inputs[2]),))
+rule("SpaceToBatchND")(lambda op, g: (ops.BatchToSpaceND(g, *op.inputs[1:]),))
+rule("BatchToSpaceND")(lambda op, g: (ops.SpaceToBatchND(g, *op.inputs[1:]),))
+
+
+@rule("ReverseSequence")
+def _reverse_sequence(op: Forward, g: Any) -> Any:
+    return (ops.ReverseSequence(g, op.inputs[1], **op.select("seq_dim", "batch_dim")),)
+
+
+@rule("SpaceToDepth", "DepthToSpace")
+def _space_and_depth(op: Forward, g: Any) -> Any:
+    inverse = ops.DepthToSpace if op.type == "SpaceToDepth" else ops.SpaceToDepth
+    return (inverse(g, **op.select("block_size", "data_format")),)

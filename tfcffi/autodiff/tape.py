@@ -1,0 +1,192 @@
+"""GradientTape."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+from tfcffi import ops
+from tfcffi.autodiff.backward import backpropagate
+from tfcffi.autodiff.observing import ObservedScope, observed_scopes
+from tfcffi.autodiff.recorder import Recorder
+from tfcffi.autodiff.records import Node
+from tfcffi.autodiff.values import (
+    is_known,
+    joined,
+    operands,
+    seeds_for,
+    shape_of,
+    static_shape,
+    unconnected_filler,
+    zeros_like,
+)
+from tfcffi.dispatch.scope import current_scope, enter, leave
+from tfcffi.dispatch.values import as_value
+from tfcffi.eager.variable import Variable
+from tfcffi.errors import FailedPreconditionError, InvalidArgumentError
+from tfcffi.graph import nest
+
+Unconnected = Literal["none", "zero"]
+
+
+def _followed(value: Any) -> Any:
+    """What a tape follows for a tensor or a variable."""
+    return value.handle if isinstance(value, Variable) else value
+
+
+class GradientTape:
+    """Records the ops of a `with` block, eagerly or in a trace, so as to differentiate them.
+
+    Args:
+        persistent: Allow more than one gradient. Otherwise the first frees the record.
+        watch_accessed_variables: Watch every trainable variable that the block reads.
+    """
+
+    def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
+        self.persistent = persistent
+        self._recorder = Recorder(watch_accessed_variables)
+        self._is_entered = self._is_spent = False
+
+    def __enter__(self) -> "GradientTape":
+        if self._is_entered:
+            raise FailedPreconditionError("This tape is already recording; nest another one")
+        enter(ObservedScope(self._recorder, current_scope()))
+        self._is_entered = self._recorder.is_recording = True
+        self._is_spent = False
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._is_entered = self._recorder.is_recording = False
+        leave()
+
+    def watch(self, values: Any) -> None:
+        """Follow a tensor or variable from now on, or all those in a nested structure."""
+        for value in operands(values, "What a tape watches")[0]:
+            self._recorder.watch(_followed(value))
+
+    def watched_variables(self) -> tuple[Variable, ...]:
+        """The variables that the tape follows, in the order that it met them."""
+        return tuple(self._recorder.variables)
+
+    @contextlib.contextmanager
+    def stop_recording(self) -> Iterator[None]:
+        """Leave the ops of a block off this tape, so that their results count as constants."""
+        recorder = self._recorder
+        was_recording, recorder.is_recording = recorder.is_recording, False
+        try:
+            yield
+        finally:
+            recorder.is_recording = was_recording
+
+    def reset(self) -> None:
+        """Forget all that was watched and recorded."""
+        self._recorder.nodes.clear()
+        self._recorder.variables.clear()
+        self._recorder.is_recording, self._is_spent = self._is_entered, False
+
+    def _nodes(self, values: Sequence[Any]) -> list[Node | None]:
+        if self._is_spent:
+            raise FailedPreconditionError(
+                "This tape has already given its gradient; use `GradientTape(persistent=True)`"
+            )
+        nodes = self._recorder.nodes
+        return [nodes.get(id(_followed(value))) for value in values]
+
+    def _spend(self) -> None:
+        if not self.persistent:
+            self._is_spent, self._recorder.is_recording = True, False
+            self._recorder.nodes.clear()
+
+    def gradient(
+        self,
+        target: Any,
+        sources: Any,
+        output_gradients: Any = None,
+        unconnected_gradients: Unconnected = "none",
+    ) -> Any:
+        """The gradient of the sum of `target` by each of `sources`, nested as they are.
+
+        Args:
+            target: A tensor, or a nested structure of them.
+            sources: A watched tensor or a variable, or a nested structure of them.
+            output_gradients: A weight for each element of `target`, nested alike; ones by default.
+            unconnected_gradients: What a source that `target` does not depend on gets: None for
+                "none", and zeros for "zero".
+        """
+        fill = unconnected_filler(unconnected_gradients)
+        targets, target_structure = operands(target, "A target")
+        flat_sources, structure = operands(sources, "A source")
+        ends, starts = self._nodes(targets), self._nodes(flat_sources)
+        seeds = seeds_for(targets, target_structure, output_gradients)
+        self._spend()
+        gradients = backpropagate(ends, seeds, starts, release=not self.persistent)
+        return nest.pack(structure, map(fill, gradients, flat_sources))
+
+    def jacobian(
+        self, target: Any, sources: Any, unconnected_gradients: Unconnected = "none"
+    ) -> Any:
+        """Each element of `target` by each of a source: shape `target.shape + source.shape`.
+
+        It takes one backward pass for each element of `target`.
+        """
+        flat_sources, structure = operands(sources, "A source")
+        results = self._jacobians(target, flat_sources, 0, unconnected_gradients)
+        return nest.pack(structure, results)
+
+    def batch_jacobian(
+        self, target: Any, source: Any, unconnected_gradients: Unconnected = "none"
+    ) -> Any:
+        """The Jacobian of each `target[i]` by `source[i]`, given that no other row affects it."""
+        shapes = static_shape(as_value(target)), static_shape(as_value(source))
+        if not all(shapes) or len({shape[0] for shape in shapes} - {None}) > 1:
+            raise InvalidArgumentError(
+                f"The target and the source must share a first axis; their shapes are {shapes}"
+            )
+        return self._jacobians(target, [source], 1, unconnected_gradients)[0]
+
+    def _jacobians(
+        self, target: Any, sources: list[Any], batch_rank: int, unconnected: Unconnected
+    ) -> list[Any]:
+        fill = unconnected_filler(unconnected)
+        if operands(target, "A target")[1] is not None:
+            raise InvalidArgumentError("The target of a Jacobian is one tensor")
+        shape = static_shape(target)
+        if shape is None or not is_known(shape := shape[batch_rank:]):
+            raise InvalidArgumentError("A Jacobian needs the target's shape; use `ops.EnsureShape`")
+        ends, starts = self._nodes([target]), self._nodes(sources)
+        self._spend()
+        count, one, zero = math.prod(shape), as_value(1, target.dtype), as_value(0, target.dtype)
+
+        def seed(element: int) -> Any:
+            chosen = ops.Reshape(ops.OneHot(element, count, one, zero), shape)
+            return ops.BroadcastTo(chosen, shape_of(target))
+
+        # An empty target takes one pass too, which tells the sources that are connected.
+        seeds = map(seed, range(count)) if count else [zeros_like(target)]
+        passes = [backpropagate(ends, [each], starts) for each in seeds]
+
+        def assemble(source: Any, *rows: Any) -> Any:
+            rows = tuple([fill(row, source) for row in rows])
+            if rows[0] is None:
+                return None
+            stacked, sizes = ops.Pack(rows, batch_rank), shape_of(source)
+            stacked = stacked if count else ops.GatherV2(stacked, ops.Range(0, 0, 1), batch_rank)
+            return ops.Reshape(stacked, joined(sizes[:batch_rank], shape, sizes[batch_rank:]))
+
+        return [*map(assemble, sources, *passes)]
+
+
+def stop_gradient(value: Any) -> Any:
+    """The same value, which gradients treat as a constant."""
+    return ops.StopGradient(value)
+
+
+def is_watched(value: Any) -> bool:
+    """Whether some recording tape would follow an op on this value."""
+    followed = _followed(value)
+    return any(
+        isinstance(recorder := scope.observer, Recorder)
+        and recorder.is_recording
+        and (id(followed) in recorder.nodes or recorder.watches_on_use(followed))
+        for scope in observed_scopes()
+    )

@@ -1,0 +1,179 @@
+"""Questions about values and outlines, answered in Python where possible and else by ops."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tfcffi import ops
+from tfcffi.autodiff.records import CONTINUOUS, Outline
+from tfcffi.core import dtypes, shapes
+from tfcffi.core.dtypes import DType
+from tfcffi.dispatch.values import Operand, as_value
+from tfcffi.eager.tensor import Tensor
+from tfcffi.eager.variable import variable_of
+from tfcffi.errors import DTypeError, Error, InvalidArgumentError
+from tfcffi.graph import nest
+
+
+def static_shape(x: Any) -> Any:
+    """As much of the shape as is known now. The parts of a parallel tensor may disagree on it."""
+    try:
+        return x.shape
+    except Error:
+        return None
+
+
+def is_known(shape: Any) -> bool:
+    """Whether a static shape has every size."""
+    return shape is not None and None not in shape
+
+
+def shape_of(x: Any, dtype: DType = dtypes.int32) -> Any:
+    """The shape as a tuple if it is known, or else as a tensor of `dtype`."""
+    shape = static_shape(x)
+    if shape is not None and None not in shape:
+        return shape
+    if type(x) is Outline:
+        return cast(x.sizes, dtype)
+    return ops.Shape(x, dtype)
+
+
+def value_shape(x: Any, dtype: DType = dtypes.int32) -> Any:
+    """`shape_of`, except that a handle has the shape of its variable."""
+    if x.dtype is not dtypes.resource:
+        return shape_of(x, dtype)
+    variable = variable_of(x)
+    return ops.VariableShape(x, dtype) if variable is None else variable.shape
+
+
+def rank_of(x: Any) -> Any:
+    """The rank as an int if it is known, or else as a tensor."""
+    shape = static_shape(x)
+    return ops.Size(shape_of(x)) if shape is None else len(shape)
+
+
+def product(sizes: Any) -> Any:
+    """The product of what `shape_of` gave, or of a slice of that."""
+    return math.prod(sizes) if type(sizes) is tuple else ops.Prod(sizes, 0)
+
+
+def joined(*parts: Any) -> Any:
+    """One shape from several, each a tensor or a sequence of ints and scalar tensors."""
+    if any(isinstance(part, Operand) for part in parts):
+        return ops.ConcatV2([as_value(part, dtypes.int32) for part in parts], 0)
+    return tuple([size for part in parts for size in part])
+
+
+def concatenated(parts: list[Any], axis: Any) -> Any:
+    """`ConcatV2`, which itself takes no fewer than two parts."""
+    return ops.ConcatV2(parts, axis) if len(parts) > 1 else parts[0]
+
+
+def known(x: Any) -> Any:
+    """A small integer input as Python values if it is a constant, or else as an int32 tensor."""
+    if type(x) is Tensor:
+        try:
+            return x.numpy().tolist()
+        except Error:  # The parts of a parallel tensor may differ.
+            pass
+    elif x.operation.type == "Const":
+        return x.constant_value().tolist()
+    return cast(x, dtypes.int32)
+
+
+def cast(x: Any, dtype: DType) -> Any:
+    """A tensor in `dtype`. Python numbers are left to take the dtype of the op that uses them."""
+    return ops.Cast(x, dtype) if isinstance(x, Operand) and x.dtype is not dtype else x
+
+
+def conj(x: Any) -> Any:
+    """The complex conjugate, at no cost for real values."""
+    return ops.Conj(x) if x.dtype.is_complex else x
+
+
+def zeros_like(x: Any) -> Any:
+    """Zeros like a value or an outline."""
+    if type(x) is Outline:
+        return ops.Fill(shape_of(x), as_value(0, x.dtype))
+    return ops.ZerosLike(x)
+
+
+def filled(gradients: Sequence[Any], values: Sequence[Any]) -> list[Any]:
+    """The gradients of `values`, with zeros in the place of None."""
+    return [zeros_like(x) if g is None else g for g, x in zip(gradients, values, strict=True)]
+
+
+def zero_gradient(x: Any, dtype: DType) -> Any:
+    """Zeros for the gradient of `x`, which may be the handle of a variable of `dtype`."""
+    if x.dtype is dtypes.resource:
+        return ops.Fill(value_shape(x), as_value(0, dtype))
+    return zeros_like(x)
+
+
+@functools.lru_cache(maxsize=1024)
+def _broadcast_axes(shape: tuple[int, ...], rank: int) -> tuple[int, ...]:
+    added = rank - len(shape)
+    return *range(added), *(added + axis for axis, size in enumerate(shape) if size == 1)
+
+
+def unbroadcast(gradient: Any, x: Any) -> Any:
+    """`gradient`, summed over the axes along which `x` was broadcast."""
+    shape, full = static_shape(x), static_shape(gradient)
+    if shape is None or full is None or None in shape:
+        sizes = shape_of(x)
+        axes = ops.BroadcastGradientArgs(sizes, ops.Shape(gradient)).r0
+        return ops.Reshape(ops.Sum(gradient, axes), sizes)
+    if shape == full:
+        return gradient
+    total = ops.Sum(gradient, _broadcast_axes(shape, len(full)))
+    return ops.Reshape(total, shape) if 1 in shape else total
+
+
+def fitted(gradient: Any, x: Any, description: str) -> Any:
+    """A gradient that a user gave for `x`, as a value. Raises unless its dtype and shape fit."""
+    if x.dtype not in CONTINUOUS:
+        return as_value(gradient)
+    gradient = as_value(gradient, x.dtype)
+    if gradient.dtype is not x.dtype:
+        raise DTypeError(f"{description} is {gradient.dtype}, but must be {x.dtype}")
+    shape, expected = static_shape(gradient), static_shape(x)
+    if not shapes.compatible(shape, expected):
+        raise InvalidArgumentError(f"{description} has shape {shape}, but must have {expected}")
+    return gradient
+
+
+def operands(values: Any, description: str) -> tuple[list[Any], nest.Structure]:
+    """The leaves and the structure of nested values. Raises unless all are tensors or variables."""
+    if isinstance(values, Operand):
+        return [values], None
+    leaves, structure = nest.flatten(values)
+    for leaf in leaves:
+        if not isinstance(leaf, Operand):
+            raise DTypeError(f"{description} is a tensor or a variable, got {type(leaf).__name__}")
+    return leaves, structure
+
+
+def seeds_for(targets: list[Any], structure: nest.Structure, given: Any) -> list[Any]:
+    """The gradient that each target starts with: what is `given` for it, or else ones."""
+    if given is None:
+        weights = [None] * len(targets)
+    else:
+        weights = nest.flatten_as(structure, given, "The output gradients")
+    return [
+        fitted(weight, target, "An output gradient")
+        if weight is not None
+        else ops.OnesLike(target)
+        if target.dtype in CONTINUOUS
+        else None
+        for target, weight in zip(targets, weights, strict=True)
+    ]
+
+
+def unconnected_filler(choice: str) -> Callable[[Any, Any], Any]:
+    """A function of a gradient and its source, which replaces None as the user chose."""
+    if choice == "none":
+        return lambda gradient, source: gradient
+    if choice == "zero":
+        return lambda gradient, source: zeros_like(source) if gradient is None else gradient
+    raise InvalidArgumentError(f'unconnected_gradients is "none" or "zero", got {choice!r}')
