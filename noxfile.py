@@ -35,7 +35,7 @@ def requirements() -> list[str]:
     extras = [
         each
         for name, listed in PROJECT["optional-dependencies"].items()
-        if name != "lint"
+        if name not in ("benchmarks", "lint")
         for each in listed
     ]
     return [
@@ -57,7 +57,9 @@ def requirements() -> list[str]:
 def tests(session: nox.Session, tensorflow: str) -> None:
     """Test the wheel on one release. Arguments after `--` go to pytest."""
     pin = "" if tensorflow == "newest" else f"=={tensorflow}.*"
-    session.install(f"tensorflow-cpu{pin}", *requirements())
+    # The tests import TensorFlow's Python as a reference, and 2.20's fails on later NumPy.
+    limits = ["numpy<2.4"] if tensorflow == "2.20" else []
+    session.install(f"tensorflow-cpu{pin}", *limits, *requirements())
     session.install("--no-deps", wheel())
     # From outside the checkout, so that the installed wheel is what gets imported.
     with tempfile.TemporaryDirectory() as folder, session.chdir(folder):

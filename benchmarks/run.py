@@ -15,6 +15,7 @@ from pathlib import Path
 
 from harness import Row
 
+TABLE_HEAD = "| Case | TensorFlow | tfcffi | Ratio | Target |\n|---|--:|--:|--:|--:|"
 SUITES = sorted(path.stem for path in (Path(__file__).parent / "suites").glob("*.py"))
 
 
@@ -48,7 +49,7 @@ def compile_bytecode() -> None:
 
 
 def run_suite(name: str, record: Path | None) -> None:
-    print(f"\n### {name}\n\n| Case | TensorFlow | tfcffi | Ratio | Target |\n|---|--:|--:|--:|--:|")
+    print(f"\n### {name}\n\n{TABLE_HEAD}")
     for row in importlib.import_module(f"suites.{name}").rows():
         print(line(row), flush=True)
         if record:

@@ -1,0 +1,118 @@
+"""Regenerate docs/reference.md from the docstrings: `python tools/generate_reference.py`."""
+
+import ast
+import importlib
+import inspect
+import re
+import sys
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import tfcffi
+
+OPENING = """\
+# API reference
+
+Built from the docstrings by `tools/generate_reference.py`. For an op, use `help(tfcffi.ops.NAME)`.
+"""
+SECTIONS = {
+    "Tensors and ops": ("capi", "core", "dispatch", "eager", "errors"),
+    "Graphs and functions": ("graph", "tracing"),
+    "Gradients": ("autodiff",),
+    "Models": ("models",),
+    "Devices and clusters": ("cluster", "devices"),
+    "Extensions": ("extend",),
+}
+# Classes that users are handed but never name.
+UNNAMED = [
+    "dispatch.operators.Operators",
+    "eager.readable.Readable",
+    "models.signature.Signature",
+    "devices.device_op.DeviceOp",
+    "cluster.coordination.Coordinator",
+]
+
+
+def signature(function: Any, is_method: bool) -> str:
+    """The parameters as the source spells them, which no Python version changes."""
+    (definition,) = ast.parse(textwrap.dedent(inspect.getsource(function))).body
+    for argument in ast.walk(definition.args):
+        if isinstance(argument, ast.arg):
+            argument.annotation = None
+    text = ast.unparse(definition.args)
+    return re.sub(r"^(self|cls)(, /)?(, )?", "", text) if is_method else text
+
+
+def prose(documented: Any) -> str:
+    """A docstring, with its indented "Args:" entries as a Markdown list."""
+    text = inspect.cleandoc(documented.__doc__ or "")
+    before, _, entries = text.partition("\nArgs:\n")
+    entries = re.sub(
+        r"^ {8}", "  ", re.sub(r"^ {4}(\w+):", r"- `\1`:", entries, flags=re.M), flags=re.M
+    )
+    return f"{before}\n{entries}".strip()
+
+
+def members(owner: type, listed: set[type]) -> Iterator[str]:
+    found: dict[str, Any] = {}
+    for base in owner.__mro__:
+        if base.__module__.startswith("tfcffi") and (base is owner or base not in listed):
+            found = dict(vars(base)) | found
+    for name, member in sorted(found.items()):
+        function = getattr(member, "__func__", member)
+        is_property = isinstance(member, property) or hasattr(member, "attrname")
+        is_public = name == "__call__" or not name.startswith("_")
+        if is_public and (is_property or inspect.isfunction(function)) and function.__doc__:
+            call = "" if is_property else f"({signature(function, True)})"
+            yield f"- **`{name}{call}`**: " + textwrap.indent(prose(function), "  ").lstrip()
+
+
+def entry(name: str, value: Any, listed: set[type]) -> Iterator[str]:
+    yield f"### {name}"
+    if not inspect.isclass(value):
+        yield f"`{name}({signature(inspect.unwrap(value), False)})`"
+        yield prose(value)
+        return
+    initializer = value.__init__
+    if getattr(initializer, "__module__", "").startswith("tfcffi") and name.startswith("tfcffi"):
+        yield f"`{name}({signature(initializer, True)})`"
+    yield prose(value)
+    if bases := [base.__name__ for base in value.__mro__[1:] if base in listed]:
+        yield f"It also has the members of {' and '.join(bases)}."
+    yield "\n".join(members(value, listed))
+
+
+def public(module: Any) -> dict[str, Any]:
+    values = {f"{module.__name__}.{name}": getattr(module, name) for name in sorted(module.__all__)}
+    return {name: value for name, value in values.items() if callable(value)}
+
+
+def reference() -> Iterator[str]:
+    values = public(tfcffi)
+    for path in UNNAMED:
+        module, _, name = path.rpartition(".")
+        values[name] = getattr(importlib.import_module(f"tfcffi.{module}"), name)
+    sections = {
+        title: {
+            name: value
+            for name, value in values.items()
+            if value.__module__.split(".")[1] in packages
+        }
+        for title, packages in SECTIONS.items()
+    }
+    sections |= {"Filesystems": public(tfcffi.fs), "Monitoring": public(tfcffi.monitoring)}
+    listed = {value for value in values.values() if inspect.isclass(value)}
+    yield OPENING.strip()
+    for title, entries in sections.items():
+        yield f"## {title}"
+        for name, value in entries.items():
+            yield from entry(name, value, listed)
+
+
+if __name__ == "__main__":
+    destination = Path(
+        sys.argv[1] if sys.argv[1:] else Path(__file__).parent.parent / "docs/reference.md"
+    )
+    destination.write_text("\n\n".join(filter(None, reference())) + "\n")
