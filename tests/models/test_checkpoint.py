@@ -1,4 +1,5 @@
 import collections
+import dataclasses
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -86,16 +87,17 @@ def test_restores_tensorflows_object_checkpoints_by_attribute_path(exported):
 
 def test_nested_variables_are_restored(tmp_path, either_context):
     Pair = collections.namedtuple("Pair", "w b")
+    State = dataclasses.make_dataclass("State", ["layers", "none"])
 
     def state(n):
         pair = Pair(tfc.Variable([n, n + 1.0]), tfc.Variable(str(n)))
-        return {"layers": [pair, {7: tfc.Variable(n)}], "none": []}
+        return State([pair, {7: tfc.Variable(n)}], [])
 
     prefix = Checkpoint.save(tmp_path / "c", state(5))
     assert list(Checkpoint(prefix)) == ["layers/0/b", "layers/0/w", "layers/1/7"]
     fresh = state(0)
     Checkpoint(prefix).restore(fresh)
-    pair, extra = fresh["layers"]
+    pair, extra = fresh.layers
     assert (pair.w.tolist(), pair.b.item(), extra[7].item()) == ([5, 6], b"5", 5)
 
 

@@ -159,6 +159,17 @@ def test_replacing_a_model_keeps_the_users_other_files(affine, monkeypatch):
     assert scale_of(affine) == 5 and os.listdir(affine.parent) == ["affine"]
 
 
+def test_a_lazy_model_never_pairs_an_old_graph_with_new_variables(tmp_path):
+    path = SavedModel.export(tmp_path / "model", scaling(2))
+    first, second = SavedModel(path, lazy=True), SavedModel(path, lazy=True)
+    w = tfc.Variable(5.0)
+    SavedModel.export(path, tfc.function(lambda x: x + w, signature=VECTOR))
+    assert first([1]) == {"output_0": [6]}
+    SavedModel.export(path, {"other": scaling(3)})
+    with pytest.raises(errors.FailedPreconditionError, match="other signatures"):
+        second([1])
+
+
 def test_a_full_disk_leaves_the_old_model_and_no_new_one(tmp_path):
     SavedModel.export(tmp_path / "1", scaling(2))
     run_python(f"""

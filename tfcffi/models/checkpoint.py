@@ -1,11 +1,12 @@
 """Checkpoint: named tensors on disk, in TensorFlow's own format."""
 
 import contextlib
+import dataclasses
 import math
 import os
 import threading
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from tfcffi.capi import ffi, lib
@@ -46,7 +47,9 @@ class Checkpoint(Closeable, Mapping[str, Array]):
         self._lock = threading.Lock()  # A reader keeps one position in each file.
         literal = c_string(checkpoint_files.literal_prefix(self.prefix, self))
         index = f"{self.prefix}.index"
-        with blaming(f"Cannot read {index if files.exists(index) else self.prefix}"):
+        is_split = files.exists(index)  # The oldest format is one file.
+        self._data_files = self.prefix + ".data-*" * is_split
+        with blaming(f"Cannot read {index if is_split else self.prefix}"):
             self._pointer = reader = self._waiting(_open, literal)
         self._specs = _read_specs(reader)
         self._hold_data_open()
@@ -92,7 +95,7 @@ class Checkpoint(Closeable, Mapping[str, Array]):
                 return own(tensor, lib.TF_DeleteTensor)
 
         reader = self.pointer
-        with blaming(f"Cannot read {key!r} from {self.prefix}.data-*"):
+        with blaming(f"Cannot read {key!r} from {self._data_files}"):
             if self._specs[key].dtype.category == "opaque":
                 raise DTypeError(f"a {self._specs[key].dtype} has no NumPy value")
             return self._waiting(read, reader)
@@ -101,7 +104,7 @@ class Checkpoint(Closeable, Mapping[str, Array]):
         """Assign saved values to variables: to all of them, or if anything is wrong, to none.
 
         Args:
-            variables: Dicts, lists and tuples of `Variable`, nested as they were for `save`.
+            variables: Variables, nested as they were for `save`.
             partial: Allow the checkpoint to hold keys that `variables` does not ask for.
         """
         require_eager("A checkpoint cannot be restored")
@@ -152,9 +155,9 @@ class Checkpoint(Closeable, Mapping[str, Array]):
 
         Args:
             prefix: What the files' names start with. Missing folders are created.
-            values: Nested dicts, lists and tuples of variables, tensors, arrays and scalars.
-                A key is the path to its value, such as "layers/0/kernel". A list that holds only
-                Python numbers or strings is one value.
+            values: Variables, tensors, arrays and scalars, in nested dicts, lists, tuples and
+                dataclasses. A key is the path to its value, such as "layers/0/kernel". A list
+                that holds only Python numbers or strings is one value.
         """
         require_eager("A checkpoint cannot be saved")
         path = as_text(prefix)
@@ -220,11 +223,19 @@ def _is_branch(value: Any, depth: int = 0) -> bool:
         if not value or hasattr(value, "_fields") or depth > MAX_NESTING:
             return True
         return any(hasattr(each, "shape") or _is_branch(each, depth + 1) for each in value)
-    return isinstance(value, Mapping)
+    return isinstance(value, Mapping) or dataclasses.is_dataclass(type(value))
+
+
+def _items(branch: Any) -> Iterable[tuple[Any, Any]]:
+    if isinstance(branch, Mapping):
+        return branch.items()
+    if isinstance(branch, list | tuple):
+        return zip(getattr(branch, "_fields", range(len(branch))), branch, strict=True)
+    return [(each.name, getattr(branch, each.name)) for each in dataclasses.fields(branch)]
 
 
 def _flatten(structure: Any) -> dict[str, Any]:
-    """The leaves of nested dicts, lists and tuples by their paths."""
+    """The leaves of nested containers by their paths."""
     if not _is_branch(structure):
         raise DTypeError(f"Expected a dict or list of values, got {type(structure).__name__}")
     leaves: dict[str, Any] = {}
@@ -238,8 +249,7 @@ def _flatten(structure: Any) -> dict[str, Any]:
                 raise InvalidArgumentError(f"The key {key!r} is {'repeated' if key else 'empty'}")
             leaves[key] = value
             return
-        value = value._asdict() if hasattr(value, "_fields") else value
-        for name, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+        for name, item in _items(value):
             if not isinstance(name, str | int):
                 raise DTypeError(f"A key is a str or an int, got {name!r}")
             visit(item, (*path, str(name)))

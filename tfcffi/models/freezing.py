@@ -14,6 +14,7 @@ from tfcffi.models.resource_uses import LOOPS, READERS, Body, Follower, callees,
 
 # A GraphDef cannot pass 2 GiB, and the runtime keeps several copies of each constant.
 MOST_FROZEN_BYTES = 2**29
+_MOST_GRAPH_BYTES = 3 * 2**29
 
 VARIABLE_OPS = frozenset({"VarHandleOp", "Variable", "VariableV2"})
 _PREFIX = "tfcffi_frozen"
@@ -100,7 +101,7 @@ class Freezer:
 
     def _within_budget(self, candidates: list[Candidate]) -> list[Candidate]:
         """The smallest first: those are the scales and filters that the runtime can fold."""
-        room = MOST_FROZEN_BYTES
+        room = min(MOST_FROZEN_BYTES, _MOST_GRAPH_BYTES - self._graph_def.ByteSize())
         chosen = []
         for candidate in sorted(candidates, key=lambda each: each.size):
             room -= candidate.size

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tfcffi import protos
 from tfcffi.capi import lib
 from tfcffi.capi.interrupts import in_background
 from tfcffi.core import dtypes, files
@@ -24,6 +25,7 @@ from tfcffi.graph.session import Session
 from tfcffi.models import graph_defs, meta_graphs
 from tfcffi.models.checkpoint_files import literal_prefix
 from tfcffi.models.paths import blaming, listing
+from tfcffi.models.resource_uses import BRANCHES
 
 _SAVED_STATE = re.compile("VarHandleOp|Variable(V2)?$|Mutable.*Table")
 
@@ -36,10 +38,13 @@ def load(model_file: str, meta_graph: Any, optimize: bool, config: bytes) -> Ses
         ops = graph_defs.drop_unused_functions(graph_def)
         _require_registered(ops)
         _localise(meta_graph, folder)
+        settings = protos.parse(config, "ConfigProto")
+        # This round trip through MLIR slows start-up, and only ever moves ops into branches.
+        settings.graph_options.rewrite_options.disable_tfg_optimizer |= ops.isdisjoint(BRANCHES)
         restorer = _Restorer(meta_graph.saver_def, f"{folder}/variables/variables", ops)
 
         def restored(part: Any) -> Session:
-            session = Session(Graph.from_graph_def(part), config=config)
+            session = Session(Graph.from_graph_def(part), config=settings)
             restorer.restore(session)
             return session
 

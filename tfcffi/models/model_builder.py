@@ -72,7 +72,8 @@ class ModelBuilder:
                 ops.Placeholder(spec.dtype, spec.shape, name=_node_name(f"{key}_{name}"))
                 for spec, name in zip(function.inputs, input_keys, strict=True)
             ]
-            outputs = flatten(scope.current_scope().apply(function.op, [*inputs, *captures]))
+            name = _node_name(f"{key}_call")
+            outputs = flatten(scope.current_scope().apply(function.op, [*inputs, *captures], name))
         for output, spec in zip(outputs, function.outputs, strict=True):
             output.set_shape(spec.shape)
         signature = self._meta_graph.signature_def[key]

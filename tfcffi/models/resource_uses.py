@@ -17,7 +17,7 @@ READERS = {
 FORWARDERS = frozenset({"Identity", "IdentityN", "Enter", "Switch"})
 LOOPS = frozenset({"While", "StatelessWhile"})
 _CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
-_BRANCHES = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
+BRANCHES = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
 
 
 def source_of(reference: str) -> Source:
@@ -33,7 +33,7 @@ def callees(node: Any) -> tuple[list[Any], int]:
         return [node.attr["f"].func], 0
     if node.op in LOOPS:
         return [node.attr["cond"].func, node.attr["body"].func], 0
-    if node.op not in _BRANCHES:
+    if node.op not in BRANCHES:
         return [], 0
     if node.op.endswith("Case"):
         return list(node.attr["branches"].list.func), 1

@@ -1,23 +1,20 @@
 """SavedModel: an exported model, called by signature."""
 
 import functools
-import os
-import threading
-import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from tfcffi.capi import process
 from tfcffi.core import files
 from tfcffi.core.configs import config_bytes
 from tfcffi.core.files import AnyPath
 from tfcffi.core.text import suggestion
-from tfcffi.errors import ClosedError, InvalidArgumentError
+from tfcffi.errors import InvalidArgumentError
 from tfcffi.graph.calls import milliseconds
 from tfcffi.graph.session import Session
-from tfcffi.models import loading, meta_graphs
+from tfcffi.models import meta_graphs
 from tfcffi.models.paths import as_text, listing
 from tfcffi.models.signature import NOTHING, Signature, read_signatures
+from tfcffi.models.source import Source
 
 DEFAULT_SIGNATURE = "serving_default"
 
@@ -44,60 +41,6 @@ class Signatures(Mapping[str, Signature]):
 
     def __repr__(self) -> str:
         return repr(self._by_key)
-
-
-class _Source:
-    """Reads a model once and loads it once. Signatures hold this, so they outlive their model."""
-
-    def __init__(
-        self, path: str, tags: tuple[str, ...] | None, optimize: bool, config: bytes
-    ) -> None:
-        self.path, self.tags, self.optimize, self.config = path, tags, optimize, config
-        self.closed = False
-        self.lock = threading.RLock()
-        self._session: Session | None = None
-        self._meta_graph: Any = None
-        _sources.add(self)
-
-    @functools.cached_property
-    def file(self) -> str:
-        return meta_graphs.find_model_file(self.path)
-
-    def meta_graph(self) -> Any:
-        if self._meta_graph is None:
-            found = meta_graphs.read_meta_graphs(self.file)
-            self._meta_graph = meta_graphs.choose(found, self.tags, self.file)
-            self.tags = meta_graphs.tags_of(self._meta_graph)
-        return self._meta_graph
-
-    def session(self) -> Session:
-        process.refuse_after_fork()
-        with self.lock:
-            if self._session is None and not self.closed:
-                meta_graph, self._meta_graph = self.meta_graph(), None  # Loading uses it up.
-                self._session = loading.load(self.file, meta_graph, self.optimize, self.config)
-            if self.closed or self._session is None:
-                self.close()
-                raise ClosedError("This SavedModel is closed")
-            return self._session
-
-    def close(self) -> None:
-        self.closed, self._meta_graph = True, None
-        session, self._session = self._session, None
-        if session is not None:
-            session.close()
-            session.graph.close()
-
-
-_sources: weakref.WeakSet[_Source] = weakref.WeakSet()
-
-
-def _renew_locks() -> None:
-    for source in _sources:
-        source.lock = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_renew_locks)
 
 
 class SavedModel:
@@ -130,7 +73,7 @@ class SavedModel:
         if timeout is not None:
             milliseconds(timeout)
         config = config_bytes(config, intra_op_threads=intra_op_threads, soft_placement=True)
-        self._source = _Source(as_text(path), meta_graphs.as_tags(tags), optimize, config)
+        self._source = Source(as_text(path), meta_graphs.as_tags(tags), optimize, config)
         self._timeout, self._lazy = timeout, lazy
         self._signatures: Signatures | None = None
         self._default: Signature | None = None
