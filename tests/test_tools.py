@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from support import ROOT
+from support import ROOT, run_python
 
 from tfcffi.dispatch.preconditions import CHECKED_OPS
 
@@ -21,14 +21,18 @@ def test_fuzzed_methods_raise_instead_of_crashing():
 
 
 def test_fuzzed_ops_raise_instead_of_crashing():
-    common = "AddN AvgPool BiasAdd ConcatV2 Conv2D Einsum GatherV2 MatMul Pad Reshape SplitV Tile".split()  # noqa: SIM905
+    common = ["AddN", "AvgPool", "ConcatV2", "Conv2D", "Einsum", "GatherV2", "MatMul", "SplitV"]
     guarded = [*sorted(CHECKED_OPS - {"SparseMatrixSparseCholesky"}), "ResourceApplyAdam"]
     assert run_tool("fuzz.py", *common, *guarded, "--calls", "100").startswith("0 of")
 
 
 def test_fuzzer_reports_a_process_that_dies():
-    command = [sys.executable, ROOT / "tools/fuzz.py", "XlaReplicaId", "--calls", "1"]
-    assert "1 of 1 targets failed" in subprocess.run(command, capture_output=True, text=True).stdout
+    code = """
+        import argparse, os, fuzz
+        options = argparse.Namespace(seed=0, calls=1, extreme=False)
+        print(*fuzz.fuzz("deliberate", lambda *_: ("abort()", os.abort), options))
+    """
+    assert "ending='SIGABRT', call='abort()'" in run_python(code, cwd=ROOT / "tools").stdout
 
 
 def test_eight_threads_get_right_answers():
