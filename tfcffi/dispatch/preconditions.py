@@ -75,7 +75,7 @@ class Call:
         )
         return (
             []
-            if isinstance(value, Operand) and not hasattr(value, "numpy")
+            if isinstance(value, Operand) and not hasattr(value, "__dlpack__")
             else np.ravel(value).tolist()
         )
 

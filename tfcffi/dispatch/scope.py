@@ -40,6 +40,10 @@ class Scope(abc.ABC):
     def constant(self, value: Any, dtype: DType | None, beside: Operand | None = None) -> Value:
         """A Python value or array as an input. `beside` is another input of the same op."""
 
+    def with_literals(self, op: Op, inputs: Sequence[Any]) -> list[Any] | None:
+        """`op.convert(inputs)`, if this scope has a quick way for such inputs; otherwise None."""
+        return None
+
     @abc.abstractmethod
     def transfer(self, value: Value, device: str) -> Any:
         """`value` on the device with this canonical name."""

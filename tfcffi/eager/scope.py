@@ -40,7 +40,9 @@ class EagerScope(Scope):
         kind = None
         for value in inputs:
             if type(value) is not Tensor:
-                return self._apply_with_literals(op, inputs, name)
+                if (values := self.with_literals(op, inputs)) is None:
+                    return self._convert_and_apply(op, inputs, name)
+                return self.apply(op, values, name)
             kind = value._kind
             key.append(kind)
             handles.append(value._handle)
@@ -60,7 +62,7 @@ class EagerScope(Scope):
         tensor._handle, tensor._kind, tensor._shape = handle, kind, None
         return tensor
 
-    def _apply_with_literals(self, op: Op, inputs: Sequence[Any], name: str | None) -> Any:
+    def with_literals(self, op: Op, inputs: Sequence[Any]) -> list[Any] | None:
         """Calls such as `x * 2.0` recur, so remember which constants their literals became."""
         key: list[Any] = [op]
         kind = None
@@ -71,7 +73,7 @@ class EagerScope(Scope):
             elif (literal := _literal_key(value)) is not None:
                 key.append(literal)
             else:
-                return self._convert_and_apply(op, inputs, name)
+                return None
         known = (kind.context if kind else self.context())._constants
         constants = known.get(tuple(key))
         if constants is None:
@@ -83,7 +85,7 @@ class EagerScope(Scope):
             values = [*inputs]
             for position, constant in constants:
                 values[position] = constant
-        return self.apply(op, values, name)
+        return values
 
     def _convert_and_apply(self, op: Op, inputs: Sequence[Any], name: str | None) -> Any:
         scope = self._scope_of(inputs)
