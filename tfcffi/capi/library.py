@@ -1,10 +1,12 @@
 """Loads TensorFlow's shared library and binds the compiled module to it."""
 
 import contextlib
+import ctypes
 import itertools
 import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NoReturn
 
 from tfcffi.errors import UnimplementedError
@@ -44,7 +46,7 @@ def _without_banner() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _quietly() -> Iterator[None]:
+def _quietly(path: Path) -> Iterator[None]:
     """Silence the runtime's log, whose level it reads once at load, unless the user set it."""
     level = os.environ.get("TF_CPP_MIN_LOG_LEVEL")
     with contextlib.ExitStack() as stack:
@@ -54,12 +56,22 @@ def _quietly() -> Iterator[None]:
         if level not in (None, "0"):
             stack.enter_context(_without_banner())
         yield
+    if level in ("1", "2", "3"):
+        _set_abseil_log_level(path, int(level))
+
+
+def _set_abseil_log_level(path: Path, level: int) -> None:
+    """Releases before 2.22 send a few lines straight to Abseil's log, past their own level."""
+    for abseil in ("20230802", "20250127", "20250814"):
+        with contextlib.suppress(AttributeError, OSError):
+            symbol = f"_ZN4absl12lts_{abseil}14SetMinLogLevelENS0_18LogSeverityAtLeastE"
+            ctypes.CDLL(str(path), os.RTLD_LAZY | os.RTLD_NOLOAD)[symbol](level)
 
 
 def _bind() -> frozenset[str]:
     """Load the library for the life of the process, and return the functions that it lacks."""
     path = tensorflow_directory() / "libtensorflow_cc.so.2"
-    with _quietly():
+    with _quietly(path):
         failure = native.tfcffi_bind(os.fsencode(path))
     if failure:
         raise ImportError(f"Cannot load TensorFlow: {os.fsdecode(ffi.string(failure))}. {REMEDY}")

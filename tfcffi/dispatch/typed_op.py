@@ -51,6 +51,10 @@ class TypedOp:
         self._has_list_outputs = any(output.is_list for output in schema.outputs)
 
     def _infer(self, lengths: Sequence[int]) -> None:
+        lists = sum(argument.is_list for argument in self.schema.inputs)
+        expected = len(self.schema.inputs) - lists + sum(lengths)
+        if len(lengths) != lists or len(self.input_dtypes) != expected:
+            raise InvalidArgumentError(f"Expected {expected} inputs, got {len(self.input_dtypes)}")
         list_lengths, start = iter(lengths), 0
         for argument in self.schema.inputs:
             count = next(list_lengths) if argument.is_list else 1
