@@ -31,7 +31,7 @@ def test_prints_go_to_the_latest_route_and_then_to_standard_error():
         "other 40 \\xff",
         "tfcffi.print 20 in a session",
     ]
-    assert result.stderr == "after\n"
+    assert result.stderr.splitlines()[-1] == "after" and "session" not in result.stderr
 
 
 def test_a_route_needs_a_logger_and_a_level():

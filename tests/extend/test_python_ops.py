@@ -106,6 +106,12 @@ def test_a_view_that_a_kernel_keeps_stays_valid(run):
     assert [set(each.tolist()) for each in kept] == [{1}, {2}, {3}, {4}]
 
 
+@everywhere
+def test_a_kernel_computes_as_numpy_does_elsewhere(run):
+    tiny = np.float32([1e-38])
+    assert run(define(lambda x: x / 16), tiny).tobytes() == (tiny / 16).tobytes() != bytes(4)
+
+
 def test_an_output_is_a_value():
     state = np.zeros(16, np.float32)
     result = define(lambda: state, [], stateful=True)()
@@ -286,6 +292,16 @@ def test_an_op_takes_a_gradient():
             tape.watch(x)
             y = function(x)
         assert_same(tape.gradient(y, x), 3 * X**2)
+
+
+def test_a_cell_that_defines_an_op_and_its_gradient_can_run_again():
+    x = tfc.Variable(1.0)
+    for k in (2, 3):
+        op = tfc.define_op("Rerun", inputs="x: float", outputs="y: float")(lambda x, k=k: x * k)
+        tfc.register_gradient("Rerun")(lambda op, dy, k=k: dy * k)
+        with tfc.GradientTape() as tape:
+            y = op(x)
+        assert y.item() == tape.gradient(y, x).item() == k
 
 
 def test_a_kernel_is_outside_its_callers_blocks(context):

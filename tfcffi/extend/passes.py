@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from google.protobuf.message import Message
 
 from tfcffi import protos
@@ -17,7 +18,7 @@ from tfcffi.capi.ownership import Pointer
 from tfcffi.core import attrs, dtypes
 from tfcffi.core.status import Status
 from tfcffi.core.text import buffer_bytes, new_buffer
-from tfcffi.errors import Code, DTypeError, Error, InvalidArgumentError
+from tfcffi.errors import DTypeError, Error, InvalidArgumentError
 from tfcffi.extend import plugins
 from tfcffi.extend.isolation import isolated
 from tfcffi.extend.pass_info import PassInfo
@@ -93,25 +94,21 @@ def _on_failure(kind: object, error: BaseException, traceback: Any) -> None:
     """
     given, failed = traceback.tb_frame.f_locals, Status()
     report(error, failed.pointer)
-    rounds = ffi.cast("tfcffi_rounds *", given["state"])
+    rounds = given["rounds"]
     rounds.failure = failed.message.encode()[: len(rounds.failure) - 1]
     rewriting.changed()  # Or the next call would reuse the failed graph.
-    lib.TF_SetStatus(given["status"], Code.OK, b"")
-    tfcffi_optimize(*(given[name] for name in ("state", "graph", "item", "result", "status")))
+    tfcffi_optimize(rounds, given["graph"], given["item"], given["result"])
 
 
 @ffi.def_extern(onerror=_on_failure)  # type: ignore[untyped-decorator]
-def tfcffi_optimize(
-    state: Pointer, graph: Pointer, item: Pointer, result: Pointer, status: Pointer
-) -> None:
-    rounds, passes = ffi.cast("tfcffi_rounds *", state), tuple(_passes)
+def tfcffi_optimize(rounds: Pointer, graph: Pointer, item: Pointer, result: Pointer) -> None:
+    passes = tuple(_passes)
     if failure := ffi.string(rounds.failure):
         rewritten = _unrunnable(buffer_bytes(graph), item, failure)
     elif passes and not rounds.passes_ran and not _is_in_pass.get():
         rounds.passes_ran = True
         rewritten = isolated().run(_apply, passes, buffer_bytes(graph), item)
     else:
-        lib.TF_SetStatus(status, Code.ABORTED, b"")  # The optimiser's word for "no change".
         return
     lib.tfcffi_move_buffer(new_buffer(rewritten), result)
 
@@ -193,17 +190,17 @@ def _unrunnable(original: bytes, item: Pointer, failure: bytes) -> bytes:
     for node in graph_def.node:
         if node.name in preserved:
             node.input.append(f"^{name}/CheckNumerics")
-    float32 = attrs.encode("T", "type", dtypes.float32)
     # A good equation has exactly one arrow.
     equation = failure + b" ->" if failure.count(b"->") == 1 else failure
-    chain = {
-        "Const": {"dtype": float32, "value": attrs.encode("value", "tensor", 0.0)},
-        "Einsum": {"T": float32, "N": {"i": 1}, "equation": {"s": equation}},
+    chain: dict[str, dict[str, object]] = {
+        "Const": {"dtype": dtypes.float32, "value": np.zeros((), np.float32)},
+        "Einsum": {"T": dtypes.float32, "N": 1, "equation": equation},
         # A function's results lose their control inputs, but it keeps any stateful node.
-        "CheckNumerics": {"T": float32, "message": {"s": b""}},
+        "CheckNumerics": {"T": dtypes.float32, "message": ""},
     }
     inputs: list[str] = []
     for op, values in chain.items():
-        graph_def.node.add(name=f"{name}/{op}", op=op, input=inputs, device=device, attr=values)
+        encoded = {attr: attrs.encode(attr, None, value) for attr, value in values.items()}
+        graph_def.node.add(name=f"{name}/{op}", op=op, input=inputs, device=device, attr=encoded)
         inputs = [f"{name}/{op}"]
     return protos.serialize(graph_def, "GraphDef")

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from tfcffi import ops
+from tfcffi.autodiff.registry import forget_gradient
 from tfcffi.capi import lib
 from tfcffi.capi.ownership import Pointer
-from tfcffi.core import registry
 from tfcffi.core.registry import Schema
 from tfcffi.core.status import checked
 from tfcffi.errors import AlreadyExistsError, DTypeError, NotFoundError
@@ -105,13 +105,14 @@ def _replace(op: PythonOp, schema: Schema, implementation: Implementation) -> No
             "The runtime cannot forget an op, so choose another name or restart the process"
         )
     op.implementation = implementation
+    forget_gradient(schema.name)
     rewriting.changed()  # The optimiser may have precomputed results with the old kernel.
 
 
 def _register(op: PythonOp) -> None:
     op_def, name = op.schema.op_def, op.schema.name
     try:
-        registry.schema(name)
+        checked(lib.TF_OpIsStateful, name.encode())
     except NotFoundError:
         pass
     else:

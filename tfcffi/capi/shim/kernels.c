@@ -1,3 +1,5 @@
+#include <fenv.h>
+
 static intptr_t tfcffi_create_kernel(TF_OpKernelConstruction *, TF_Status *);
 static void tfcffi_run_kernel(intptr_t, intptr_t, intptr_t *, int, TF_Status *);
 static void tfcffi_forget_kernel(intptr_t);
@@ -28,8 +30,13 @@ static void compute_kernel(void *kernel, TF_OpKernelContext *context) {
         words[count++] = rank;
         for (int axis = 0; axis < rank; axis++) words[count++] = TF_Dim(tensor, axis);
     }
-    if (TF_GetCode(status) == TF_OK)
+    if (TF_GetCode(status) == TF_OK) {
+        fenv_t runtimes; /* The runtime flushes denormals, which NumPy and SciPy do not expect. */
+        fegetenv(&runtimes);
+        fesetenv(FE_DFL_ENV);
         tfcffi_run_kernel((intptr_t)kernel, (intptr_t)context, words, count, status);
+        fesetenv(&runtimes);
+    }
     if (TF_GetCode(status) != TF_OK) TF_OpKernelContext_Failure(context, status);
     if (words != few) free(words);
     TF_DeleteStatus(status);

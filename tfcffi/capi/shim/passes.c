@@ -3,8 +3,14 @@ typedef struct tfcffi_rounds {
     char failure[4096];
 } tfcffi_rounds;
 
-static void tfcffi_optimize(void *, const TF_Buffer *, const TF_GrapplerItem *, TF_Buffer *,
-                            TF_Status *);
+static void tfcffi_optimize(tfcffi_rounds *, const TF_Buffer *, const TF_GrapplerItem *,
+                            TF_Buffer *);
+
+static void optimize_graph(void *rounds, const TF_Buffer *graph, const TF_GrapplerItem *item,
+                           TF_Buffer *result, TF_Status *status) {
+    if (rounds && Py_IsInitialized()) tfcffi_optimize(rounds, graph, item, result);
+    if (!result->length) TF_SetStatus(status, TF_ABORTED, ""); /* Which here means "no change". */
+}
 
 static void *new_rounds(void) { return calloc(1, sizeof(tfcffi_rounds)); }
 
@@ -18,6 +24,6 @@ __attribute__((visibility("default"))) void TF_InitGraph(TP_OptimizerRegistratio
                                                          TF_Status *status) {
     params->device_type = "CPU";
     params->optimizer->create_func = new_rounds;
-    params->optimizer->optimize_func = tfcffi_optimize;
+    params->optimizer->optimize_func = optimize_graph;
     params->optimizer->destroy_func = free;
 }

@@ -4,7 +4,8 @@ typedef struct tfcffi_rounds {
     char failure[4096];
 } tfcffi_rounds;
 
-extern "Python" void tfcffi_optimize(void *rounds, const TF_Buffer *graph,
-                                     const TF_GrapplerItem *item, TF_Buffer *result, TF_Status *);
+/* Leaves `result` empty to keep the graph as it is. */
+extern "Python" void tfcffi_optimize(tfcffi_rounds *rounds, const TF_Buffer *graph,
+                                     const TF_GrapplerItem *item, TF_Buffer *result);
 /* Moves the contents of one buffer into an empty one. */
 void tfcffi_move_buffer(TF_Buffer *source, TF_Buffer *target);
