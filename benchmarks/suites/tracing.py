@@ -27,7 +27,8 @@ def _counting(while_loop: Any) -> Any:
 def rows() -> Iterator[Row]:
     small = np.ones((2, 2), np.float32)
     a, A = tfc.tensor(small), tf.constant(small)
-    ours, theirs = tfc.function(lambda x: x + x), tf.function(lambda x: x + x)
+    ours = tfc.function(lambda x: x + x)
+    theirs = tf.function(lambda x: x + x)
     yield compare("Call of a one-op traced function", lambda: ours(a), lambda: theirs(A), 5)
     yield compare("The same, given an array", lambda: ours(small), lambda: theirs(small))
 

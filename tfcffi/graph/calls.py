@@ -20,7 +20,7 @@ from tfcffi.core.status import shim_exception
 from tfcffi.core.text import buffer_bytes, new_buffer
 from tfcffi.errors import DTypeError, Error, InvalidArgumentError
 from tfcffi.graph import rewriting
-from tfcffi.graph.blocking import can_block
+from tfcffi.graph.blocking import ways_to_block
 from tfcffi.graph.operation import Operation, Output
 
 if TYPE_CHECKING:
@@ -97,10 +97,12 @@ class Call:
         self._layouts: dict[tuple[Any, ...], tuple[Pointer, list[Any]]] = {}
         self._ends = ends = [*(each.operation for each in fetches), *targets]
         self._is_idle = not (ends or partial)  # The runtime refuses that too.
-        self._can_block = bool(session._target) or can_block(ends, feeds)
+        loops, waits = ways_to_block(ends, feeds)
+        waits = waits or bool(session._target or partial)
+        self._can_block = loops or waits
         self._usual_options = self._options = new_buffer(options) if options else _NULL
         # A run on the calling thread cannot time out.
-        is_free = not (options or self._can_block or session._has_timeout)
+        is_free = not (options or waits or session._has_timeout)
         self._quick_options = _on_this_thread() if is_free else self._usual_options
 
     def __call__(self, *values: Any, metadata: Any = None) -> list[Array]:
@@ -128,18 +130,18 @@ class Call:
             memory.append(_from_buffer(array) if room else _NULL)
         unfit = _new(_TENSORS, len(rooms))
         report = _NULL if metadata is None else new_buffer()
+        start = perf_counter()
         if self._is_idle:
             left: Any = None
         elif self._can_block:
             arguments = call[0], self._options, self._partial, layout, memory, unfit, report
             left = self._state.wait_for(self._run_unheeded, (held, call), arguments)
         else:
-            start = perf_counter()
             left = _run(call[0], self._options, self._partial, layout, memory, unfit, report)
-            is_quick = perf_counter() - start < _QUICK_SECONDS
-            self._options = self._quick_options if is_quick else self._usual_options
             if left:
                 left = self._outcome(left, unfit)
+        is_quick = perf_counter() - start < _QUICK_SECONDS
+        self._options = self._quick_options if is_quick else self._usual_options
         if left:
             for position, tensor in left:
                 results[position] = _take(tensor)

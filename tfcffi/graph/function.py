@@ -211,6 +211,7 @@ class Function(Closeable):
     def set_attr(self, name: str, value: Any) -> None:
         """Set one of its own attrs, before it is first used."""
         self._refuse_if_shared()
+        vars(self).pop("_is_compiled", None)
         data = attr_values.encode(name, None, value).SerializeToString()
         checked(lib.TF_FunctionSetAttrValueProto, self.pointer, c_string(name), data, len(data))
 

@@ -48,8 +48,7 @@ class _State:
         self.pointer = pointer
         # The revisions of the graph passes that this session has run under.
         self.revisions: list[int] = []
-        self._running = 0
-        self._changed = threading.Condition()
+        self._running: set[Any] = set()
         _states.add(self)
 
     def refuse(self) -> NoReturn:
@@ -61,14 +60,13 @@ class _State:
         return interrupts.in_background(self._counted, function, arguments)
 
     def _counted(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        with self._changed:
-            self._running += 1
-        try:
-            return function(*arguments)
-        finally:
-            with self._changed:
-                self._running -= 1
-                self._changed.notify_all()
+        running = threading.Lock()
+        with running:
+            self._running.add(running)
+            try:
+                return function(*arguments)
+            finally:
+                self._running.discard(running)
 
     def close(self) -> None:
         pointer, self.pointer = self.pointer, None
@@ -79,8 +77,8 @@ class _State:
         if self._running:
             with contextlib.suppress(Error):
                 self.close()
-            with self._changed:
-                self._changed.wait_for(lambda: not self._running, _EXIT_WAIT_SECONDS)
+            for running in list(self._running):
+                running.acquire(timeout=_EXIT_WAIT_SECONDS)
 
 
 _states: weakref.WeakSet[_State] = weakref.WeakSet()
@@ -262,5 +260,4 @@ class PartialRun(Closeable):
         outputs = [session.graph.output(each) for each in leaves]
         fed = [session.graph.output(each) for each in feeds]
         call = Call(session, outputs, fed, (), b"", self.pointer)
-        call._can_block = True  # The last step waits for all that the run has started.
         return nest.pack(structure, call(*feeds.values()))

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tfcffi.dispatch import seeds
-from tfcffi.tracing.trace import ConcreteFunction
+from tfcffi.tracing.concrete import ConcreteFunction
 
 MOST_TRACES = 128
 

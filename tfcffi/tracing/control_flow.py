@@ -18,10 +18,13 @@ from tfcffi.graph.operation import Output
 from tfcffi.graph.spec import Spec, common_shape
 from tfcffi.tracing.trace import Trace, is_value, spec_of
 
+_SEQUENCES = list, tuple
+
 
 def _predicate(value: Any, what: str) -> Any:
     """`value` as a boolean scalar. The runtime would take any vector that is not empty for true."""
-    value = as_value(value)
+    if type(value) is not Tensor:
+        value = as_value(value)
     if value.dtype is not dtypes.bool_:
         raise DTypeError(f"{what} must be bool, got {value.dtype}")
     if value.shape == ():
@@ -115,47 +118,59 @@ def while_loop(cond: Callable[..., Any], body: Callable[..., Any], values: Any) 
     `values` is a list or tuple of tensors, which may be nested; anything else is the one argument.
     Each keeps its dtype. Its shape may change, and in a graph the sizes that do become unknown.
     """
-    leaves, structure = nest.flatten(values)
-    is_sequence = isinstance(values, list | tuple)
-
-    def call(function: Callable[..., Any], flat: Sequence[Any]) -> Any:
-        packed = nest.pack(structure, flat)
-        return function(*packed) if is_sequence else function(packed)
-
-    def test(*flat: Any) -> Any:
-        return _predicate(call(cond, flat), "The loop's condition")
-
-    def step(*flat: Any) -> list[Any]:
-        result = call(body, flat)
-        if is_sequence and len(values) == 1 and not isinstance(result, list | tuple):
-            result = [result]
-        results = nest.flatten_as(structure, result, "The loop body's result")
-        results = [as_value(new, old.dtype) for new, old in zip(results, flat, strict=True)]
-        for position, (new, old) in enumerate(zip(results, flat, strict=True)):
-            if new.dtype is not old.dtype:
-                raise DTypeError(f"Loop value {position} is {old.dtype}, but becomes {new.dtype}")
-        return results
-
-    with _scope_of(leaves):
-        leaves = [as_value(each) for each in leaves]
+    loop = _Loop(cond, body, values)
+    with _scope_of(loop.initial):
+        flat = [as_value(each) for each in loop.initial]
+        going = None
         if current_scope().is_eager:
-            while type(going := test(*leaves)) is Tensor and going:
-                leaves = step(*leaves)
-            if type(going) is Tensor:
-                return nest.pack(structure, leaves)
-            leaves.append(going)  # It depends on a graph's values, so the rest runs in that graph.
-            with _scope_of(leaves):
-                return nest.pack(structure, _symbolic_loop(test, step, leaves[:-1]))
-        return nest.pack(structure, _symbolic_loop(test, step, leaves))
+            while type(going := loop.test(*flat)) is Tensor:
+                if not going.numpy():
+                    return nest.pack(loop.structure, flat)
+                flat = loop.step(*flat)
+        with _scope_of([going]):  # The condition may have used a graph's values.
+            return nest.pack(loop.structure, _symbolic_loop(loop, flat))
 
 
-def _symbolic_loop(
-    test: Callable[..., Any], step: Callable[..., list[Any]], values: list[Any]
-) -> list[Any]:
+class _Loop:
+    """A loop's two functions over flat values, with their results checked."""
+
+    def __init__(self, cond: Callable[..., Any], body: Callable[..., Any], values: Any) -> None:
+        self._cond, self._body = cond, body
+        self.initial, self.structure = nest.flatten(values)
+        self._is_sequence = isinstance(values, _SEQUENCES)
+        self._is_flat = self._is_sequence and not any(self.structure[2])
+
+    def _arguments(self, flat: Sequence[Any]) -> Any:
+        if self._is_flat:
+            return flat
+        packed = nest.pack(self.structure, flat)
+        return packed if self._is_sequence else [packed]
+
+    def test(self, *flat: Any) -> Any:
+        return _predicate(self._cond(*self._arguments(flat)), "The loop's condition")
+
+    def step(self, *flat: Any) -> list[Any]:
+        results = self._body(*self._arguments(flat))
+        is_sequence = isinstance(results, _SEQUENCES)
+        if self._is_sequence and not is_sequence and len(self.structure[2]) == 1:
+            results = [results]
+        if not (self._is_flat and is_sequence and len(results) == len(flat)):
+            results = nest.flatten_as(self.structure, results, "The loop body's result")
+        results = list(results)
+        for position, old in enumerate(flat):
+            new, dtype = results[position], old.dtype
+            if type(new) is not Tensor:
+                new = results[position] = as_value(new, dtype)
+            if new.dtype is not dtype:
+                raise DTypeError(f"Loop value {position} is {dtype}, but becomes {new.dtype}")
+        return results  # type: ignore[no-any-return]
+
+
+def _symbolic_loop(loop: _Loop, values: list[Any]) -> list[Any]:
     specs = [spec_of(each) for each in values]
     while True:  # Each round makes a size unknown, until the body keeps to the shapes it is given.
         body = Trace("while_body")
-        results = [body.value(each) for each in body.run(step, *map(body.argument, specs))]
+        results = [body.value(each) for each in body.run(loop.step, *map(body.argument, specs))]
         wider = [
             Spec(common_shape(old.shape, new.shape), old.dtype, handle_data=old.handle_data)
             for old, new in zip(specs, results, strict=True)
@@ -164,7 +179,7 @@ def _symbolic_loop(
             break
         specs = wider
     condition = Trace("while_cond")
-    going = condition.value(condition.run(test, *map(condition.argument, specs)))
+    going = condition.value(condition.run(loop.test, *map(condition.argument, specs)))
     shared = _shared_captures(body, condition)
     functions: dict[str, Function] = {
         "cond": condition.finish([condition.after_effects(going)], shared),

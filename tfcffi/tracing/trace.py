@@ -22,10 +22,11 @@ from tfcffi.errors import InvalidArgumentError
 from tfcffi.graph import nest
 from tfcffi.graph.bodies import Body
 from tfcffi.graph.building import GraphScope, block, is_unseeded
-from tfcffi.graph.function import Function, to_function
+from tfcffi.graph.function import to_function
 from tfcffi.graph.graph import Graph
 from tfcffi.graph.operation import Operation, Output
 from tfcffi.graph.spec import Spec
+from tfcffi.tracing.concrete import ConcreteFunction
 
 # Stateful ops that change nothing that another op can see, so they need no order among themselves.
 _READS = frozenset(
@@ -233,31 +234,6 @@ def _has_effects(op: Op, typed: TypedOp) -> bool:
     # A random op's state is its own, and DeepCopy is stateful only so that it is never merged.
     is_private = op.name == "DeepCopy" or "seed2" in typed.attrs
     return not is_private or dtypes.resource in typed.input_dtypes
-
-
-class ConcreteFunction(Function):
-    """One trace of a Python function. It takes flat inputs, and gives nested results."""
-
-    _is_random: bool
-    _is_seeded: bool
-    # The results' structure, and which of its leaves are values rather than None.
-    _layout: tuple[nest.Structure, list[bool]]
-
-    @property
-    def structured_outputs(self) -> Any:
-        """The specs of its results, nested as the Python function returned them."""
-        return self.pack(self.outputs)
-
-    def pack(self, results: Sequence[Any]) -> Any:
-        """Flat results, nested as the Python function returned them."""
-        structure, valued = self._layout
-        if len(results) != len(valued):
-            results = nest.spread(results, valued)
-        return results[0] if structure is None else nest.pack(structure, results)
-
-    def __call__(self, *inputs: Any, name: str | None = None) -> Any:
-        """Apply it in the current scope to one value for each of `inputs`."""
-        return self.pack(self.call(self._checked(inputs), name))
 
 
 def is_value(result: Any) -> bool:

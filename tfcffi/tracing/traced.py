@@ -18,7 +18,8 @@ from tfcffi.graph.operation import Output
 from tfcffi.graph.spec import Spec
 from tfcffi.tracing.arguments import can_refer_weakly, is_tensor_like, python_key
 from tfcffi.tracing.cache import TraceCache
-from tfcffi.tracing.trace import ConcreteFunction, spec_of, trace
+from tfcffi.tracing.concrete import ConcreteFunction
+from tfcffi.tracing.trace import spec_of, trace
 
 _POSITIONAL = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
 
