@@ -102,7 +102,7 @@ def test_mistaken_bodies_are_refused():
         ("F", [a], integers(1), {}, "another graph"),
         ("F", [a], [None], {}, "NoneType"),
         ("F", [a], ["a:3"], {}, "1 outputs"),
-        ("two words", [a], [a], {}, "not a valid"),
+        ("", [a], [a], {}, "needs a name"),
         ("MatMul", [a], [a], {}, "name of an op"),
     ]:
         with pytest.raises(errors.Error, match=message):
@@ -222,6 +222,10 @@ def test_a_dropped_function_leaves_its_context(context):
 def test_a_name_can_be_used_again_as_soon_as_its_function_is_dropped():
     [a] = integers(1)
     assert [Function.from_graph("Again", [a], [a + n])(1).item() for n in (1, 2)] == [2, 3]
+    kept = Function.from_graph("Again", [a], [a])
+    kept(1)
+    with pytest.raises(errors.AlreadyExistsError):
+        Function.from_graph("Again", [a], [-a])(1)
 
 
 def test_a_function_made_by_tensorflow_runs(tf):

@@ -7,7 +7,7 @@ import tfcffi as tfc
 from tfcffi import errors
 from tfcffi.installation import tensorflow_directory
 
-HEADERS = "support/tsl_status tf_status tf_buffer tf_datatype tf_tensor ops".split()
+HEADERS = ["support/tsl_status", "tf_status", "tf_buffer", "tf_datatype", "tf_tensor", "ops"]
 SOURCE = """
 typedef struct TF_KernelBuilder TF_KernelBuilder;
 TF_KernelBuilder *TF_NewKernelBuilder(const char *, const char *, void *, void (*)(void *, void *), void *);
@@ -42,7 +42,7 @@ def library(tmp_path_factory):
     includes = ["stdbool.h", "stddef.h", "stdint.h", *(ROOT / f"headers/{h}.h" for h in HEADERS)]
     source = "".join(f'#include "{each}"\n' for each in includes) + SOURCE
     links = [f"-L{tensorflow_directory()}", "-l:libtensorflow_framework.so.2"]
-    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", path, *links, "-l:libtensorflow_cc.so.2"]
+    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", path, *links]
     subprocess.run(command, input=source, text=True, check=True)
     return path
 

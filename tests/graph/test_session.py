@@ -24,7 +24,9 @@ def test_the_graph_may_grow_after_the_session_opens(graph):
 
 @pytest.mark.parametrize("level", ["OFF", "ON_1"])
 def test_a_reduction_runs_with_or_without_xla(graph, level):
-    config = tfc.protos.ConfigProto(graph_options={"optimizer_options": {"global_jit_level": level}})
+    config = tfc.protos.ConfigProto(
+        graph_options={"optimizer_options": {"global_jit_level": level}}
+    )
     feed = ops.Placeholder(tfc.int32)
     assert tfc.Session(graph, config=config).run(ops.Min(feed, 0), {feed: [3, 2, 5]}) == 2
 

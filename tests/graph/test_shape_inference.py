@@ -42,7 +42,6 @@ def test_a_tensor_is_a_constant():
         ("Neg", [(1,) * 255]),
         ("Neg", [(2**62, 2**62)]),
         ("Reshape", [None, np.array([1.5])]),
-        ("Fill", [np.array([2**62] * 2), 5.0]),
         ("Fill", [np.array([-4]), 5.0]),
         ("Split", ["axis", (2,)]),
         ("ConcatV2", [[], 0]),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -73,6 +74,12 @@ def valid_name(name: object) -> str:
     return name
 
 
+@functools.lru_cache(maxsize=4096)
+def name_after(text: str) -> str:
+    """A name for a node or function, made from any text."""
+    return re.sub(r"[^A-Za-z0-9_]+", "_", text).lstrip("_") or "unnamed"
+
+
 _random_streams = itertools.count()
 
 
@@ -123,7 +130,7 @@ class GraphScope(Scope):
             encoded = encoded | _encoded(seeds.seed_attrs(typed, next(_random_streams)))
         with graph._lock:
             _held = graph.pointer
-            name = self._name(name, op.name)
+            name = self._name(name, name_after(op.name))
             if node.name == "VarHandleOp" and not node.attrs.get("shared_name"):
                 encoded = encoded | _encoded({"shared_name": name})  # Or they would all be one.
             description = self._describe(node.name, name, graph._controls_for(op, typed))
@@ -142,7 +149,7 @@ class GraphScope(Scope):
         return operation
 
     def _name(self, given: str | None, default: str) -> str:
-        name = default.lstrip("_") if given is None else valid_name(given)
+        name = default if given is None else valid_name(given)
         return self.graph._unique_name(blocks_of(self.graph).prefix + name)
 
     def _describe(self, type: str, name: str, controls: Sequence[Operation] = ()) -> Pointer:
@@ -213,8 +220,9 @@ def _describe_results(operation: Operation) -> None:
     op = operation.op
     is_call = operation.type.endswith("Call")
     body = op.attrs.get("body")
-    for function in op.functions:
-        specs = getattr(function, "outputs", ())
+    functions: list[Any] = op.functions
+    for function in functions:
+        specs = () if function.schema.attr_defs else function.outputs
         if len(specs) != len(operation.outputs) or (body and body.name != function.name):
             continue
         for output, spec in zip(operation.outputs, specs, strict=True):
@@ -222,6 +230,6 @@ def _describe_results(operation: Operation) -> None:
                 output.set_shape(spec.shape)
             if output.dtype is dtypes.resource or output.dtype is dtypes.variant:
                 # Branches that disagree leave it unknown.
-                others = [] if body else [each.outputs[output.index] for each in op.functions]  # type: ignore[attr-defined]
+                others = [] if body else [each.outputs[output.index] for each in functions]
                 if all(each.handle_data == spec.handle_data for each in others):
                     output._set_handle_data(spec.handle_data)

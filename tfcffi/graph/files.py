@@ -3,14 +3,14 @@
 import contextlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Any, TypeVar
 
 from tfcffi import protos
 from tfcffi.core import files
 from tfcffi.errors import DataLossError, Error, InvalidArgumentError
 
-_Graph = TypeVar("_Graph")
+_Graph = TypeVar("_Graph", bound=Sized)
 # Each node of a binary GraphDef starts with a control character, or has one before its op.
 _CONTROL_CHARACTER = re.compile(rb"[\0-\x08\x0e-\x1f]")
 
@@ -24,7 +24,12 @@ def load(path: files.AnyPath, build: Callable[[Any], _Graph]) -> _Graph:
     try:
         if not data or data.isspace():
             raise DataLossError("it is empty")
-        return build(data if _CONTROL_CHARACTER.search(data) else _from_text(data))
+        is_binary = _CONTROL_CHARACTER.search(data)
+        graph = build(data if is_binary else _from_text(data))
+        # Other messages can pass for a GraphDef in which every field is unknown.
+        if is_binary and not len(graph) and not protos.parse(data, "GraphDef").HasField("versions"):
+            raise DataLossError("it has no nodes")
+        return graph
     except Error as error:
         if container := _container_of_graph(name, data):
             raise InvalidArgumentError(f"{name} is not a GraphDef but {container}") from None

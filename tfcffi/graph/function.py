@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import re
+import gc
 import threading
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
@@ -39,7 +39,6 @@ from tfcffi.graph.graph import Graph
 from tfcffi.graph.operation import Operation, Output
 from tfcffi.graph.spec import Spec, common_shape
 
-_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.\-]*")
 _lock = threading.RLock()
 
 
@@ -259,7 +258,14 @@ class Function(Closeable):
         with _lock:
             if context not in self._registrations:
                 pointer = context._live_pointer()
-                checked(lib.TFE_ContextAddFunction, pointer, self.pointer)
+                try:
+                    checked(lib.TFE_ContextAddFunction, pointer, self.pointer)
+                except InvalidArgumentError:
+                    gc.collect()  # The name may belong to a function that was dropped.
+                    if lib.TFE_ContextHasFunction(pointer, self._name.encode()):
+                        message = f"The context has another function named {self._name}"
+                        raise AlreadyExistsError(message) from None
+                    checked(lib.TFE_ContextAddFunction, pointer, self.pointer)
                 self._is_shared = True
                 remove = functools.partial(_remove_from_context, self._name.encode())
                 alias = ffi.cast("TFE_Context *", pointer)
@@ -414,10 +420,10 @@ def _remove_from_context(name: bytes, context: Pointer) -> None:
 
 
 def _check_name(name: str) -> None:
-    if not isinstance(name, str) or not _NAME.fullmatch(name):
-        raise InvalidArgumentError(f"{name!r} is not a valid function name")
+    if not c_string(name):
+        raise InvalidArgumentError("A function needs a name")
     with contextlib.suppress(NotFoundError):
-        checked(lib.TF_OpIsStateful, name.encode())
+        checked(lib.TF_OpIsStateful, c_string(name))
         raise AlreadyExistsError(f"{name} is the name of an op")
 
 
@@ -436,7 +442,7 @@ def to_function(
     pointer = checked(
         lib.TF_GraphToFunctionWithControlOutputs,
         body.graph.pointer,
-        name.encode(),
+        c_string(name),
         append_hash,
         len(body.operations),
         [each._pointer for each in body.operations],

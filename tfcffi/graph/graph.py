@@ -128,16 +128,18 @@ class Graph(Closeable):
     @property
     def operations(self) -> list[Operation]:
         """Every operation, in the order in which they were added."""
-        pointer, position, found = self.pointer, ffi.new("size_t *"), []
-        while operation := lib.TF_GraphNextOperation(pointer, position):
-            found.append(self._operation_at(operation))
-        return found
+        return list(map(self._operation_at, self._pointers()))
+
+    def _pointers(self) -> Iterator[Pointer]:
+        graph, position = self.pointer, ffi.new("size_t *")
+        while operation := lib.TF_GraphNextOperation(graph, position):
+            yield operation
 
     def __iter__(self) -> Iterator[Operation]:
         return iter(self.operations)
 
     def __len__(self) -> int:
-        return len(self.operations)
+        return sum(1 for _ in self._pointers())
 
     def __bool__(self) -> bool:
         return True

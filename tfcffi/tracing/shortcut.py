@@ -62,9 +62,7 @@ def shortcut_for(body: Body) -> Shortcut | None:
     steps = [each for each in operations if each.type != "Const"]
     if len(steps) > _MOST_OPS or not all(map(_is_plain, steps)):
         return None
-    if not all(
-        _is_small(each.outputs) and literal_key(_literal(each)) is not None for each in constants
-    ):
+    if not all(map(_is_literal, constants)):
         return None
     if len(steps) > 1 and not all(_is_small([*each.inputs, *each.outputs]) for each in steps):
         return None
@@ -73,6 +71,11 @@ def shortcut_for(body: Body) -> Shortcut | None:
 
 def _literal(constant: Operation) -> Any:
     return constant.attr("value").tolist()
+
+
+def _is_literal(constant: Operation) -> bool:
+    """Whether contexts keep such a constant ready."""
+    return _is_small(constant.outputs) and literal_key(_literal(constant)) is not None
 
 
 def _is_small(values: Sequence[Any]) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -21,7 +20,7 @@ from tfcffi.eager.creation import literal_key
 from tfcffi.errors import InvalidArgumentError
 from tfcffi.graph import nest
 from tfcffi.graph.bodies import Body
-from tfcffi.graph.building import GraphScope, block, is_unseeded
+from tfcffi.graph.building import GraphScope, block, is_unseeded, name_after
 from tfcffi.graph.function import to_function
 from tfcffi.graph.graph import Graph
 from tfcffi.graph.operation import Operation, Output
@@ -66,10 +65,6 @@ def _placeholder(dtype: DType, shape: Shape) -> Op:
     return Op("Placeholder", dtype=dtype, shape=shape)
 
 
-def _identifier(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
-
-
 class Trace(Graph):
     """A graph that captures the values it uses from outside, and keeps effects in program order."""
 
@@ -95,7 +90,7 @@ class Trace(Graph):
     def _input(self, spec: Spec, name: str) -> Output:
         op = _placeholder(spec.dtype, spec.shape)
         with block(self, prefix="", controls=(), colocated=()):
-            output: Output = self._builder.apply(op, (), _identifier(name) or "input")
+            output: Output = self._builder.apply(op, (), name_after(name))
         output._shape = spec.shape
         output._set_handle_data(spec.handle_data)
         self._placeholders.add(output.operation)
@@ -144,7 +139,7 @@ class Trace(Graph):
         operations = [each for each in self.operations if each not in self._placeholders]
         # A later write by the caller must wait for the last reads too.
         body = Body(self, inputs, outputs, operations, self._reads or self._last_write)
-        name = f"__traced_{_identifier(self.name)[:64]}_{next(_serials)}"
+        name = f"__traced_{name_after(self.name)[:64]}_{next(_serials)}"
         function = ConcreteFunction(
             to_function(body, name, append_hash=True), body=body, library=self._functions
         )

@@ -1,0 +1,82 @@
+import gc
+
+import numpy as np
+import pytest
+
+import tfcffi as tfc
+from tfcffi import errors, ops
+
+
+def numbers(count):
+    return ops.RangeDataset(0, count, 1, [tfc.int64], [()])
+
+
+def mapped(dataset, function, *specs):
+    concrete = tfc.function(function).concrete(*specs)
+    types, shapes = zip(*[(each.dtype, each.shape) for each in concrete.outputs], strict=True)
+    return ops.MapDataset(dataset, concrete.captures, concrete, types, shapes)
+
+
+def test_records_are_parsed_shuffled_and_batched(either_context, tmp_path, tf):
+    path = str(tmp_path / "numbers.tfrecord")
+    with tf.io.TFRecordWriter(path) as writer:
+        for number in range(10):
+            writer.write(str(number).encode())
+    scale = tfc.Variable(2.0)
+    records = ops.TFRecordDataset(path, "", 0)
+    assert next(tfc.iterate(records)).item() == b"0"
+    pairs = mapped(records, lambda s: (s, ops.StringToNumber(s) * scale), tfc.Spec((), tfc.string))
+    types = [tfc.string, tfc.float32]
+    shuffled = ops.ShuffleDataset(pairs, 10, 1, 2, types, [(), ()])
+    batches = ops.BatchDatasetV2(shuffled, 4, False, types, [(None,), (None,)])
+    del records, pairs, shuffled
+    gc.collect()
+    for factor in (2, 3):
+        scale.assign(factor)
+        texts, values = zip(*tfc.iterate(batches), strict=True)
+        assert [len(each) for each in values] == [4, 4, 2]
+        order = np.concatenate(texts).astype(int).tolist()
+        assert order != sorted(order) == list(range(10))
+        assert np.concatenate(values).tolist() == [factor * each for each in order]
+
+
+def test_iterators_are_independent_and_outlive_their_dataset():
+    dataset = mapped(numbers(3), lambda x: x * x, tfc.Spec((), tfc.int64))
+    first, second = tfc.iterate(dataset), tfc.iterate(dataset)
+    del dataset
+    gc.collect()
+    assert next(first).item() == 0
+    assert [each.item() for each in (*second, *first)] == [0, 1, 4, 1, 4]
+
+
+def test_slices_keep_their_dtypes():
+    dataset = ops.TensorSliceDataset([np.eye(2, dtype=np.int8), ["a", "b"]], [(2,), ()])
+    assert [(x.tolist(), y.item()) for x, y in tfc.iterate(dataset)] == [
+        ([1, 0], b"a"),
+        ([0, 1], b"b"),
+    ]
+
+
+def test_a_dataset_may_come_from_a_traced_function():
+    build = tfc.function(lambda n: mapped(numbers(n), lambda x: x + n, tfc.Spec((), tfc.int64)))
+    assert [each.item() for each in tfc.iterate(build(np.int64(2)))] == [2, 3]
+
+
+def test_an_error_in_a_stage_is_raised_and_never_taken_for_the_end():
+    queue = ops.FIFOQueueV2([tfc.int64])
+    ops.QueueCloseV2(queue)
+    for stage in (lambda x: ops.FloorDiv(1, x), lambda x: ops.QueueDequeueV2(queue, [tfc.int64])):
+        with pytest.raises(errors.InvalidArgumentError):
+            list(tfc.iterate(mapped(numbers(3), stage, tfc.Spec((), tfc.int64))))
+
+
+def test_what_is_no_dataset_is_refused():
+    with pytest.raises(TypeError, match="dataset"):
+        tfc.iterate(tfc.tensor([1]))
+    undeclared = ops.Identity(numbers(2))
+    with pytest.raises(ValueError, match="specs"):
+        tfc.iterate(undeclared)
+    specs = [tfc.Spec((), tfc.int64)]
+    assert [each.item() for each in tfc.iterate(undeclared, specs)] == [0, 1]
+    with pytest.raises(errors.InvalidArgumentError):
+        tfc.iterate(ops.EmptyTensorList(-1, -1, tfc.int64), specs)
