@@ -75,11 +75,16 @@ def test_a_refused_op_leaves_no_trace(graph):
 
 def test_devices_colocation_and_control_inputs_reach_the_node(graph):
     first, second = ops.NoOp(name="first"), ops.Placeholder(tfc.int32, name="second")
-    with tfc.device("CPU:1"), graph.colocate_with(first), graph.colocate_with(second):
-        with graph.control_dependencies([first]), graph.control_dependencies([second]):
-            last = ops.NoOp()
-            with graph.control_dependencies(None):
-                free = ops.NoOp()
+    with (
+        tfc.device("CPU:1"),
+        graph.colocate_with(first),
+        graph.colocate_with(second),
+        graph.control_dependencies([first]),
+        graph.control_dependencies([second]),
+    ):
+        last = ops.NoOp()
+        with graph.control_dependencies(None):
+            free = ops.NoOp()
     assert last.device == "/device:CPU:1" == second.to("CPU:1").device
     assert last.attr("_class") == [b"loc:@first", b"loc:@second"]
     assert set(last.control_inputs) == {first, second.operation}

@@ -38,6 +38,7 @@ def number(graph, name, value, dtype=tfc.int32):
 
 
 def loop(graph, inputs, name, condition, body):
+    inputs = ffi.new("TF_Output[]", inputs)  # The runtime keeps this pointer until the end.
     params = ffi.new("TF_WhileParams[]", [checked(lib.TF_NewWhile, graph, inputs, len(inputs))])
     values = range(len(inputs))
     params[0].name = text = ffi.new("char[]", name.encode()) if name else ffi.NULL

@@ -10,7 +10,8 @@ from tfcffi.installation import tensorflow_directory
 HEADERS = ["support/tsl_status", "tf_status", "tf_buffer", "tf_datatype", "tf_tensor", "ops"]
 SOURCE = """
 typedef struct TF_KernelBuilder TF_KernelBuilder;
-TF_KernelBuilder *TF_NewKernelBuilder(const char *, const char *, void *, void (*)(void *, void *), void *);
+TF_KernelBuilder *TF_NewKernelBuilder(const char *, const char *, void *,
+                                      void (*)(void *, void *), void *);
 void TF_RegisterKernelBuilder(const char *, TF_KernelBuilder *, TF_Status *);
 void TF_GetInput(void *, int, TF_Tensor **, TF_Status *);
 void TF_SetOutput(void *, int, const TF_Tensor *, TF_Status *);
