@@ -45,10 +45,11 @@ def _scope_of(values: Iterable[Any]) -> contextlib.AbstractContextManager[None]:
     return using(symbolic._scope_for(scope))
 
 
-def _functional(kind: str, functions: dict[str, Function], **attrs: Any) -> Op:
+def _functional(kind: str, functions: dict[str, Function], lower: bool = True, **attrs: Any) -> Op:
+    """Lowering makes the functions part of the calling graph, which optimises them with it."""
     is_stateful = any(each.is_stateful for each in functions.values())
     name = kind if is_stateful else f"Stateless{kind}"
-    op = Op(name, **functions, **attrs, _lower_using_switch_merge=True)
+    op = Op(name, **functions, **attrs, _lower_using_switch_merge=lower)
     op.is_reused = False
     return op
 
@@ -186,5 +187,7 @@ def _symbolic_loop(loop: _Loop, values: list[Any]) -> list[Any]:
         "body": body.finish([*results, *map(body.capture, shared)], shared),
     }
     shapes = [each.shape for each in (*specs, *shared)]
-    op = _functional("While", functions, output_shapes=shapes)
+    # The runtime crashes on lowering a loop that carries nothing but resources.
+    lower = any(each.dtype is not dtypes.resource for each in (*values, *shared))
+    op = _functional("While", functions, lower, output_shapes=shapes)
     return op([*values, *shared])[: len(values)]  # type: ignore[no-any-return]
