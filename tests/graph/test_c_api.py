@@ -24,7 +24,10 @@ def node(graph, kind, name, *inputs, **protos):
     """Add a node to a TF_Graph, and give its first output."""
     description = lib.TF_NewOperation(graph, kind.encode(), name.encode())
     for each in inputs:
-        lib.TF_AddInput(description, each)
+        if isinstance(each, list):
+            lib.TF_AddInputList(description, each, len(each))
+        else:
+            lib.TF_AddInput(description, each)
     for attr, fields in protos.items():
         data = tfc.protos.AttrValue(**fields).SerializeToString()
         checked(lib.TF_SetAttrValueProto, description, attr.encode(), data, len(data))
@@ -137,7 +140,7 @@ def test_a_loop_has_a_gradient(graph):
         [endpoint(i)],
         "w",
         lambda g, i: less(g, i, number(g, "ten", 10, tfc.float32)),
-        lambda g, i: [node(g, "Add", "next", i, number(g, "one", 1, tfc.float32))],
+        lambda g, i: [node(g, "AddN", "next", [i, number(g, "one", 1, tfc.float32)])],
     )
     assert tfc.Session(graph).run(add_gradients(wrapped(graph, ends), [i]), {i: 0}) == [1]
 
@@ -209,7 +212,7 @@ def test_attr_metadata_has_sizes(graph):
         (queue, "container", (-1, 5)),
         (queue, "capacity", (-1, -1)),
         (queue, "shapes", (2, 5)),
-        (ops.FIFOQueueV2([tfc.int8]).operation, "shapes", (0, 0)),
+        (ops.FIFOQueueV2([tfc.int8]).operation, "shapes", (0, -1)),
         (ops.Placeholder(tfc.int8, (17, None)).operation, "shape", (-1, 2)),
         (ops.Placeholder(tfc.int8).operation, "shape", (-1, -1)),
     ]:

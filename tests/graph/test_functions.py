@@ -170,6 +170,7 @@ def test_a_paired_gradient_is_recorded_and_used(graph):
         "First": "Triple",
         "Second": "Triple",
     }
+    assert tfc.Graph.from_graph_def(graph).functions["First"].gradient.name == "Triple"
     slope = ops.SymbolicGradient([1.0, 2.0], [tfc.float32], functions[0])
     assert tfc.Session(graph).run(slope) == [6]
     rival = Function.from_graph("First", [x], [-x])

@@ -60,6 +60,7 @@ def test_an_imported_operation_gives_an_op_that_does_the_same(graph):
     ops.ConcatV2([[[1.0]], [[2.0]], [[3.0]]], 1, name="joined")
     op = tfc.Graph.from_graph_def(graph.to_graph_def())["joined"].op
     assert op([ops.Identity([[4.0]]), [[5.0]]], 0).shape == (2, 1)
+    assert ops.Neg(np.int8(3)).operation.inputs[0].operation.op().constant_value() == 3
 
 
 @pytest.mark.parametrize("name", ["g.pb", "g.pbtxt"])

@@ -14,7 +14,9 @@ def numbers(count):
 def mapped(dataset, function, *specs):
     concrete = tfc.function(function).concrete(*specs)
     types, shapes = zip(*[(each.dtype, each.shape) for each in concrete.outputs], strict=True)
-    return ops.MapDataset(dataset, concrete.captures, concrete, types, shapes)
+    return ops.MapDataset(
+        dataset, concrete.captures, concrete, types, shapes, preserve_cardinality=True
+    )
 
 
 def test_records_are_parsed_shuffled_and_batched(either_context, tmp_path, tf):

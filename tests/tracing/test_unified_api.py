@@ -136,7 +136,7 @@ def test_a_trace_and_eager_values_do_not_mix():
     with tracing() as context:
         with pytest.raises(errors.InvalidArgumentError):
             execute(context, ADD, [abstract(1)] * 2, NAMES[0])
-        with pytest.raises(errors.UnimplementedError):
+        with pytest.raises(errors.InvalidArgumentError, match="Not an eager"):
             value_of(parameter(context))
         with pytest.raises(errors.UnimplementedError):
             checked(lib.TF_ExecutionContextRegisterFunction, context, function)

@@ -35,6 +35,13 @@ def _listed(function: Any, results: Pointer, *item_types: str) -> list[Any]:
     return [[array[0][at] for at in range(count[0])] for array in arrays]
 
 
+def _pair_gradients(graph: Graph, data: bytes) -> None:
+    """The C API cannot tell which function a graph has as another's gradient."""
+    for pair in protos.parse(data, "GraphDef").library.gradient:
+        if function := graph.functions.get(pair.function_name):
+            function._gradient = graph.functions.get(pair.gradient_func)
+
+
 def import_into(
     graph: Graph,
     graph_def: Any,
@@ -77,7 +84,10 @@ def import_into(
     buffer = ffi.new("TF_Buffer *", {"data": memory, "length": len(data)})
     with graph._lock:
         pointer = graph.pointer
+        known = lib.TF_GraphNumFunctions(pointer)
         results = checked(lib.TF_GraphImportGraphDefWithResults, pointer, buffer, options)
+        if lib.TF_GraphNumFunctions(pointer) > known:
+            _pair_gradients(graph, data)
     results = own(results, lib.TF_DeleteImportGraphDefResults)
     missing = lib.TF_ImportGraphDefResultsMissingUnusedInputMappings
     if unused := [

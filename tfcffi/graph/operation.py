@@ -111,15 +111,15 @@ class Operation:
     def op(self) -> Op:
         """The Op that it applies: `current_scope().apply(op, inputs)` does the same again."""
         schema = self.graph._schema(self.type)
-        given = {}
-        for name, value in self.node_def.attr.items():
+        node_def, given = self.node_def, {}
+        for name, value in node_def.attr.items():
             # Colocation and recorded shapes hold only in this graph, and inputs settle the rest.
             if name in ("_class", "_output_shapes") or name in schema.inferred_attrs:
                 continue
             if name in schema.attr_defs or name.startswith("_"):
-                given[name] = value
+                given[name] = value.tensor if name == "value" and "Const" in self.type else value
         op = Op(schema, **given)
-        for value in given.values():
+        for value in node_def.attr.values():
             for func in [value.func] if value.HasField("func") else value.list.func:
                 if func.name in self.graph.functions:
                     op.functions.append(self.graph.functions[func.name])

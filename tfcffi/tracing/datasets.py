@@ -14,11 +14,13 @@ _READING_RECORDS = ("TFRecordDataset", "TextLineDataset", "FixedLengthRecordData
 
 def element_specs(dataset: Tensor) -> list[Spec]:
     """The parts of a dataset's elements, as the op that made it declared them."""
-    op, _ = getattr(dataset, "_origin", (None, ()))
+    op, inputs = getattr(dataset, "_origin", (None, ()))
     while op and op.schema.function:
         made = [each for each in op.schema.function.body.outputs if each.dtype is dtypes.variant]
-        op = made[0].operation.op if len(made) == 1 else None
-    name, attrs = (op.name, op.attrs) if op else ("", {})
+        maker = made[0].operation if len(made) == 1 else None
+        op, inputs = (maker.op, maker.inputs) if maker else (None, ())
+    name = op.name if op else ""
+    attrs = op.typed(tuple([each.dtype for each in inputs])).attrs if "Dataset" in name else {}
     if name.startswith(_READING_RECORDS):
         return [Spec((), dtypes.string)]
     types = attrs.get("output_types") or attrs.get("Toutput_types")

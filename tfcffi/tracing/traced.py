@@ -95,13 +95,11 @@ class TracedFunction:
         specs, structure = self.signature or (), self._signature_structure
         if named or len(arguments) < len(specs):
             bound = inspect.signature(self.python_function).bind(*arguments, **named)
-            given = len(bound.args)
-            extra = [*bound.kwargs]
             bound.apply_defaults()
-            arguments = bound.args[: max(given, len(specs))]
-            covered = list(bound.arguments)[: len(specs)]
-            if outside := [name for name in extra if name not in covered]:
+            covered = list(bound.arguments)[: min(len(specs), len(bound.args))]
+            if outside := [name for name in named if name not in covered]:
                 raise DTypeError(f"The signature of {self._name} has no spec for {outside[0]!r}")
+            arguments = bound.args[: max(len(arguments), len(specs))]
         if len(arguments) == len(specs) and not any(structure[2]):
             return arguments
         return nest.flatten_as(structure, tuple(arguments), f"The arguments of {self._name}")
