@@ -165,10 +165,21 @@ def test_an_output_has_no_python_value(graph):
     x = ops.Placeholder(tfc.bool, ())
     with pytest.raises(TypeError, match=r"tfcffi\.cond"):
         bool(x)
-    for read in (np.asarray, int, float, pickle.dumps, lambda each: each.numpy()):
+    for read in (np.asarray, int, float, pickle.dumps):
         with pytest.raises(TypeError):
             read(x)
+    with pytest.raises(AttributeError, match="is symbolic"):
+        x.numpy()
     assert copy.deepcopy({x: 1})[x] == 1
+
+
+def test_guards_see_what_is_known_of_symbolic_inputs(graph):
+    sizes, kernel = ops.Placeholder(tfc.int32, (4,)), np.ones((1, 1, 1, 1), np.float32)
+    assert ops.Conv2DBackpropInput(sizes, kernel, kernel, [1] * 4, "SAME").ndim == 4
+    with pytest.raises(errors.InvalidArgumentError, match="must have rank 4"):
+        ops.Conv2DBackpropInput(sizes, kernel, ops.Identity(1.0), [1] * 4, "SAME")
+    update = ops.ResourceApplyGradientDescent(ops.VarHandleOp(tfc.float64, ()), 0.1, 1.0)
+    assert update.attr("T") is tfc.float64
 
 
 def test_constant_value_folds_what_needs_no_feed(graph):

@@ -137,6 +137,15 @@ def test_a_condition_that_only_reads_sees_each_write():
             assert count.item() == 500
 
 
+def test_in_a_graph_branches_with_only_effects_give_a_target():
+    with tfc.Graph().as_default() as graph:
+        pred, handle = ops.Placeholder(tfc.bool, ()), ops.VarHandleOp(tfc.int32, ())
+        target = tfc.cond(pred, *[lambda n=n: ops.AssignVariableOp(handle, n) for n in (1, 2)])
+    session = tfc.Session(graph)
+    session.run(target, {pred: False})
+    assert session.run(ops.ReadVariableOp(handle, tfc.int32)) == 2
+
+
 def test_a_loop_draws_new_random_values_each_time():
     def step(i, previous, current):
         return i + 1, current, ops.RandomUniform([], tfc.float32)

@@ -327,6 +327,7 @@ def test_it_works_in_each_context_and_on_each_device():
         lambda x: (x + x, x),
         lambda x: ops.TopKV2(x * 0.1, 1),
         lambda x: ops.Split(0, x, 2),
+        lambda x: (x + np.float32(0.1), np.zeros(0, np.int64)),
         lambda x: x.astype(tfc.int32)[::-1] > 1,
         lambda x: (ops.Gather(x, 7), -0.0)[1],
     ],

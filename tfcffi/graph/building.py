@@ -116,7 +116,9 @@ class GraphScope(Scope):
         typed = op.typed(tuple([value._dtype for value in inputs]))
         operation = naming(op.name, self._add, op, typed, inputs, name)
         # An op with no outputs gives its Operation, to be a target or a control input.
-        return typed.pack([*operation.outputs]) if op.schema.outputs else operation
+        if operation.outputs or (op.schema.outputs and not op.functions):
+            return typed.pack([*operation.outputs])
+        return operation
 
     def _add(self, op: Op, typed: TypedOp, inputs: Sequence[Output], name: str | None) -> Operation:
         graph = self.graph

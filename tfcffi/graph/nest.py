@@ -33,7 +33,9 @@ def _open(value: Any) -> tuple[Any, Any, Iterable[Any]]:
     if isinstance(value, dict):
         maker = (kind, value.default_factory) if kind is collections.defaultdict else kind  # type: ignore[attr-defined]
         return maker, tuple(value), value.values()
-    names = tuple([field.name for field in dataclasses.fields(value)])
+    # `__post_init__` may have added attributes that are not fields.
+    fields = [field.name for field in dataclasses.fields(value)]
+    names = tuple(dict.fromkeys([*fields, *getattr(value, "__dict__", ())]))
     return kind, names, [getattr(value, name) for name in names]
 
 

@@ -233,6 +233,13 @@ class Output(Operators, Value):
             return None
         return host_tensors.view(own(result[0], lib.TF_DeleteTensor)).copy()
 
+    @property
+    def _origin(self) -> tuple[Op, tuple[Output, ...]] | None:
+        """What made a variable or table, which guards read as they do for an eager handle."""
+        operation = self.operation
+        is_maker = operation.type == "VarHandleOp" or "HashTable" in operation.type
+        return (operation.op, operation.inputs) if is_maker else None
+
     def _scope_for(self, eager: Scope) -> Scope:
         return self.operation.graph._scope(eager.settings)
 
@@ -242,14 +249,20 @@ class Output(Operators, Value):
             "`if`, `tfcffi.while_loop` for `while`, and `&`, `|` and `~` for `and`, `or` and `not`"
         )
 
-    def _refuse_reading(self, *arguments: object, **named: object) -> NoReturn:
-        raise DTypeError(
+    def _why_unreadable(self) -> str:
+        return (
             f"{self.name!r} is symbolic, and has no value until it runs. Use ops on it, "
             "return it from the traced function, or fetch it with a Session"
         )
 
+    def _refuse_reading(self, *arguments: object, **named: object) -> NoReturn:
+        raise DTypeError(self._why_unreadable())
+
+    def _lack_method(self) -> NoReturn:
+        raise AttributeError(self._why_unreadable())
+
     __array__ = __int__ = __float__ = __complex__ = __index__ = _refuse_reading
-    numpy = item = tolist = _refuse_reading
+    numpy = item = tolist = property(_lack_method)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("An Output cannot be pickled; save its graph")

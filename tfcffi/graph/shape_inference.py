@@ -60,6 +60,6 @@ def _stand_in(given: Any, slot: Any) -> Any:
         given = given.spec
     if type(given) is not Spec:
         return given
-    placeholder = ops.Placeholder(given.dtype, given.shape)
+    placeholder: Any = ops.Placeholder(given.dtype, given.shape)
     placeholder._set_handle_data(given.handle_data)
     return placeholder

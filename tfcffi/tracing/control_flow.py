@@ -9,12 +9,13 @@ from tfcffi import ops
 from tfcffi.core import dtypes
 from tfcffi.dispatch.op import Op
 from tfcffi.dispatch.scope import current_scope, using
+from tfcffi.dispatch.typed_op import flatten
 from tfcffi.dispatch.values import Operand, as_value
 from tfcffi.eager.tensor import Tensor
 from tfcffi.errors import DTypeError, InvalidArgumentError
 from tfcffi.graph import nest
 from tfcffi.graph.function import Function
-from tfcffi.graph.operation import Output
+from tfcffi.graph.operation import Operation, Output
 from tfcffi.graph.spec import Spec, common_shape
 from tfcffi.tracing.trace import Trace, is_value, spec_of
 
@@ -110,7 +111,13 @@ def _symbolic_cond(
         Tout=[first.dtype for first, _ in pairs],
         output_shapes=[common_shape(first.shape, second.shape) for first, second in pairs],
     )
-    return nest.pack(structure, nest.spread(op(pred, shared), valued))
+    results = op(pred, shared)
+    operation = results[0].operation if pairs else results
+    # In a Graph, a branch's Operation stands for its effects, and so does this one for both.
+    leaves = nest.spread(results if pairs else [], valued)
+    effects = [type(each) is Operation for each in firsts]
+    pairings = zip(leaves, effects, strict=True)
+    return nest.pack(structure, [operation if effect else leaf for leaf, effect in pairings])
 
 
 def while_loop(cond: Callable[..., Any], body: Callable[..., Any], values: Any) -> Any:
@@ -164,7 +171,7 @@ class _Loop:
                 new = results[position] = as_value(new, dtype)
             if new.dtype is not dtype:
                 raise DTypeError(f"Loop value {position} is {dtype}, but becomes {new.dtype}")
-        return results  # type: ignore[no-any-return]
+        return results
 
 
 def _symbolic_loop(loop: _Loop, values: list[Any]) -> list[Any]:
@@ -190,4 +197,4 @@ def _symbolic_loop(loop: _Loop, values: list[Any]) -> list[Any]:
     # The runtime crashes on lowering a loop that carries nothing but resources.
     lower = any(each.dtype is not dtypes.resource for each in (*values, *shared))
     op = _functional("While", functions, lower, output_shapes=shapes)
-    return op([*values, *shared])[: len(values)]  # type: ignore[no-any-return]
+    return flatten(op([*values, *shared]))[: len(values)]

@@ -75,7 +75,8 @@ def _literal(constant: Operation) -> Any:
 
 def _is_literal(constant: Operation) -> bool:
     """Whether contexts keep such a constant ready."""
-    return _is_small(constant.outputs) and literal_key(_literal(constant)) is not None
+    is_flat = len(constant.outputs[0].shape or ()) <= 1
+    return is_flat and _is_small(constant.outputs) and literal_key(_literal(constant)) is not None
 
 
 def _is_small(values: Sequence[Any]) -> bool:

@@ -149,6 +149,7 @@ class Trace(Graph):
         if jit_compile:
             function.set_attr("_XlaMustCompile", True)
             function.set_attr("_noinline", True)
+        function._is_compiled = jit_compile
         # This graph is in reference cycles, which would delay the freeing of all that these hold.
         self.captures, self._captured, self._constants = [], {}, {}
         self._settings = self._builder.settings = scope.Settings()
