@@ -21,7 +21,8 @@ def _mlp(relu: Any, weights: list[Any]) -> Any:
 
 
 def _counting(while_loop: Any) -> Any:
-    return lambda n: while_loop(lambda i, s: i < n, lambda i, s: (i + 1, s + 0.5), (0, 0.0))
+    """It starts from tensors, since TensorFlow's eager loop would add Python numbers in Python."""
+    return lambda n: while_loop(lambda i, s: i < n, lambda i, s: (i + 1, s + i), (n * 0, n * 0))
 
 
 def rows() -> Iterator[Row]:

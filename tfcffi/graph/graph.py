@@ -103,7 +103,9 @@ class Graph(Closeable):
     def as_default(self) -> Iterator[Graph]:
         """Add the ops of a block to this graph."""
         _ = self.pointer
-        with scope.using(self._scope(scope.current_scope().settings)):
+        current = scope.current_scope()
+        is_current = getattr(current, "graph", None) is self  # A tape in it must go on recording.
+        with scope.using(current if is_current else self._scope(current.settings)):
             yield self
 
     def name_scope(self, name: str) -> contextlib.AbstractContextManager[None]:

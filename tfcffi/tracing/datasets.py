@@ -19,8 +19,8 @@ def element_specs(dataset: Tensor) -> list[Spec]:
         made = [each for each in op.schema.function.body.outputs if each.dtype is dtypes.variant]
         maker = made[0].operation if len(made) == 1 else None
         op, inputs = (maker.op, maker.inputs) if maker else (None, ())
-    name, attrs = op.name if op else "", {}
-    if op and "Dataset" in name:
+    name, attrs = (op.name, op.attrs) if op else ("", {})
+    if op and inputs:
         attrs = op.typed(tuple([each.dtype for each in inputs])).attrs
     if name.startswith(_READING_RECORDS):
         return [Spec((), dtypes.string)]
