@@ -44,6 +44,10 @@ class Scope(abc.ABC):
         """`op.convert(inputs)`, if this scope has a quick way for such inputs; otherwise None."""
         return None
 
+    def copied(self, original: Value, copy: Value) -> Any:
+        """Return `copy`, which has the value of `original` but that no op made. Tapes take note."""
+        return copy
+
     @abc.abstractmethod
     def transfer(self, value: Value, device: str) -> Any:
         """`value` on the device with this canonical name."""

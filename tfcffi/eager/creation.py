@@ -132,18 +132,15 @@ def _convert(context: Context, value: Any, dtype: DType | None, copy: bool | Non
 
 def _from_operand(context: Context, value: Any, dtype: DType | None, copy: bool | None) -> Any:
     if type(value) is Tensor and value.context is not context:
-        value = move_to_context(value, context)
+        value = current_scope().copied(value, move_to_context(value, context))
     if dtype is None or dtype is value.dtype:
         return detached(value) if copy else value
     if copy is False:
         raise InvalidArgumentError(f"copy=False cannot turn {value.dtype} into {dtype}")
     converted = from_array(context, *to_array(value.numpy(), dtype))
-    # A cast has the same values, and tapes can follow it.
-    return (
-        value.astype(dtype)
-        if value.dtype in _PLAIN.values() and dtype in _PLAIN.values()
-        else converted
-    )
+    if value.dtype in _PLAIN.values() and dtype in _PLAIN.values():
+        return value.astype(dtype)  # It has the same values, and traces can follow it too.
+    return current_scope().copied(value, converted)
 
 
 def detached(value: Any) -> Any:
@@ -151,7 +148,7 @@ def detached(value: Any) -> Any:
     if host_tensors.borrowed and value.dtype in _PLAIN.values():
         return ops.DeepCopy(value)
     if host_tensors.borrowed and value.dtype.is_numeric and type(value) is Tensor:
-        return from_array(value.context, value._view(), value.dtype)
+        return current_scope().copied(value, from_array(value.context, value._view(), value.dtype))
     return value
 
 
