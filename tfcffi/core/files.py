@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from tfcffi import errors
@@ -32,6 +32,9 @@ class Server(Protocol):
 
     def write(self, uri: str, data: memoryview) -> None:
         """Write a whole file, or nothing if interrupted."""
+
+    def apply_and_close(self, op: Any, inputs: Sequence[Any], apply: Callable[..., Any]) -> Any:
+        """Apply an op that never closes the file it writes, and store that only if it succeeds."""
 
     def closing(self, uri: str) -> contextlib.AbstractContextManager[None]:
         """Store what a kernel left open at `uri` if the block succeeds, and raise on failure."""
@@ -156,6 +159,13 @@ def _write_with_runtime(path: bytes, contents: Any) -> None:
             checked(lib.TF_CloseWritableFile, file[0])
         raise
     checked(lib.TF_CloseWritableFile, file[0])
+
+
+def apply_and_close(op: Any, inputs: Sequence[Any], apply: Callable[..., Any]) -> Any:
+    """The guard of ops that never close the file they write, and so would miss a failure."""
+    for server in servers.values():
+        return server.apply_and_close(op, inputs, apply)
+    return apply(op, inputs)
 
 
 def closing(path: Any) -> contextlib.AbstractContextManager[None]:

@@ -16,17 +16,19 @@ from tfcffi.errors import (
     InvalidArgumentError,
     ResourceExhaustedError,
 )
+from tfcffi.fs import staging
 from tfcffi.fs.codes import as_answer, code_of
 from tfcffi.fs.globs import matching_paths, visible_children
 from tfcffi.fs.paths import translate_name
-from tfcffi.fs.readers import Reader, changed
+from tfcffi.fs.readers import BytesReader, Reader, changed
 from tfcffi.fs.storage import Storage
-from tfcffi.fs.writers import Writer
+from tfcffi.fs.writers import NullWriter, Writer
 
 storages: dict[str, Storage] = {}
 open_files: dict[int, Any] = {}
 # By URI, a function that is offered each writer that the runtime lets go, and may take it over.
 holders: dict[str, Callable[[Writer], bool]] = {}
+_tickets: dict[int, str] = {}
 _file_numbers = itertools.count(1)
 _last_sized = threading.local()
 
@@ -52,10 +54,11 @@ class Request:
         except KeyError:
             raise FailedPreconditionError(f"{self.scheme}:// has been unregistered") from None
 
-    def _give_file(self, file: Reader | Writer) -> None:
+    def _give_file(self, file: Reader | Writer) -> int:
         number = next(_file_numbers)
         open_files[number] = file
         ffi.cast("intptr_t *", self.data)[0] = number
+        return number
 
     def _give_names(self, names: list[str]) -> int:
         array = ffi.cast(
@@ -151,12 +154,36 @@ class Request:
         return self._give_names([prefix + path[1:] for path in paths])
 
 
+class StagedRequest(Request):
+    """A call about a URI that ends in one of the suffixes of `staging`."""
+
+    def __init__(self, uri: str, data: Pointer, suffix: str) -> None:
+        super().__init__(uri.removesuffix(suffix), data)
+        self.suffix = suffix
+
+    def get_file_size(self) -> int:
+        return staging.TICKET_SIZE
+
+    def new_random_access_file(self) -> None:
+        self._give_file(BytesReader(self.uri, staging.new_ticket().encode()))
+
+    def new_writable_file(self) -> None:
+        if self.suffix.endswith(staging.COMMIT):
+            staging.commit(self.suffix.removesuffix(staging.COMMIT))
+            self._give_file(NullWriter(self.storage, self.path))
+        else:
+            _tickets[self._give_file(self.storage.open_writer(self.path))] = self.suffix
+
+
 def _on_file(operation: bytes, number: int, data: Pointer, offset: int, size: int) -> Any:
     file = open_files.get(number)
     if operation == b"drop":
         if file is not None:
             hold = holders.get(file.uri) if isinstance(file, Writer) else None
-            if hold is None or not hold(file):
+            if number in _tickets:
+                staging.set_aside(_tickets[number], file)
+                del _tickets[number]
+            elif hold is None or not hold(file):
                 file.drop()
             del open_files[number]
         return 0
@@ -173,13 +200,16 @@ def _serve(
     name: Pointer, uri: Pointer, file: int, data: Pointer, offset: int, size: int, status: Pointer
 ) -> int:
     operation = ffi.string(name)
+    text = "" if file else os.fsdecode(ffi.string(uri))
+    suffix = staging.suffix_of(text) if staging.MARK in text else ""
     try:
         if file:
             result = _on_file(operation, file, data, offset, size)
         else:
-            result = getattr(Request(_text(uri), data), operation.decode())()
+            request = StagedRequest(text, data, suffix) if suffix else Request(text, data)
+            result = getattr(request, operation.decode())()
     except Exception as error:
-        answer = as_answer(error, open_files[file].uri if file else _text(uri))
+        answer = as_answer(error, open_files[file].uri if file else text.removesuffix(suffix))
         if answer is None:
             raise
         lib.TF_SetStatus(status, answer.code, answer.message.encode(errors="backslashreplace"))

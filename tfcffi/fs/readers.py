@@ -53,6 +53,22 @@ class Reader:
         self.drop()
 
 
+class BytesReader(Reader):
+    """Reads contents that are already at hand."""
+
+    def __init__(self, uri: str, contents: bytes) -> None:
+        super().__init__(uri)
+        self._contents = contents
+
+    def size(self) -> int:
+        return len(self._contents)
+
+    def _fill(self, offset: int, out: memoryview) -> int:
+        piece = self._contents[offset : offset + len(out)]
+        out[: len(piece)] = piece
+        return len(piece)
+
+
 class DescriptorReader(Reader):
     """Reads a local file straight into the runtime's memory."""
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from tfcffi.capi import ffi
 from tfcffi.fs import plugin
 from tfcffi.fs.codes import as_answer
+from tfcffi.fs.staging import apply_and_close as apply_and_close
 from tfcffi.fs.writers import Writer
 
 

@@ -82,6 +82,16 @@ class Writer:
         """Take back what was written in place."""
 
 
+class NullWriter(Writer):
+    """Stores nothing."""
+
+    def __init__(self, storage: "Storage", path: str) -> None:
+        super().__init__(storage, path, io.FileIO(os.devnull, "w"), 0)
+
+    def _store(self) -> None:
+        pass
+
+
 class SpoolWriter(Writer):
     """Gathers bytes in a temporary file, to add to the `stored` ones or else to replace them."""
 
