@@ -22,12 +22,6 @@ def _copy_first(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
     return apply(op, [ops.DeepCopy(first), *rest])
 
 
-def _close_the_file(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
-    """These kernels never close the file that they write, so a failed upload would go unheard."""
-    with files.closing(inputs[1]):
-        return apply(op, inputs)
-
-
 def _refuse_singular(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
     """The logarithm of a singular matrix never converges, whereas inverting one fails."""
     if current_scope().is_eager:
@@ -61,7 +55,7 @@ def _with_dtype(op: Any, dtype: dtypes.DType) -> Any:
 
 _GUARDS: dict[str, Guard] = {
     "Inplace(Add|Sub|Update)|_ParallelConcatUpdate": _copy_first,
-    "(Experimental)?DatasetToTFRecord": _close_the_file,
+    "(Experimental)?DatasetToTFRecord": files.apply_and_close,
     "MatrixLogarithm": _refuse_singular,
     r"Resource(Apply\w+|SparseApply\w+|ScatterNd\w+|StridedSliceAssign)": _take_variables_dtype,
     "|".join(preconditions.CHECKED_OPS): _check_preconditions,
