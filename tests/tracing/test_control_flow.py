@@ -146,6 +146,19 @@ def test_in_a_graph_branches_with_only_effects_give_a_target():
     assert session.run(ops.ReadVariableOp(handle, tfc.int32)) == 2
 
 
+def test_a_loop_may_exchange_resources():
+    handles = [tfc.Variable(np.ones(size, np.float32)).handle for size in (2, 3)]
+
+    @tfc.function
+    def size_after(swaps):
+        _, first, _ = tfc.while_loop(
+            lambda i, *_: i < swaps, lambda i, a, b: (i + 1, b, a), (0, *handles)
+        )
+        return ops.Size(ops.ReadVariableOp(first, tfc.float32))
+
+    assert [size_after(np.int32(swaps)).item() for swaps in range(3)] == [2, 3, 2]
+
+
 def test_a_loop_draws_new_random_values_each_time():
     def step(i, previous, current):
         return i + 1, current, ops.RandomUniform([], tfc.float32)

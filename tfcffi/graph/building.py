@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfcffi.capi import lib
 from tfcffi.capi.ownership import Pointer
-from tfcffi.core import attrs, dtypes, host_tensors
+from tfcffi.core import attrs, host_tensors
 from tfcffi.core.conversion import to_array
 from tfcffi.core.dtypes import DType
 from tfcffi.core.status import checked
@@ -217,21 +217,22 @@ _GIVING_RESULTS = re.compile("(Stateful)?PartitionedCall|(Stateless)?(If|While)"
 
 def _describe_results(operation: Operation) -> None:
     """The runtime does not look into a function for the shapes of what it returns."""
+    functions: list[Any] = operation.op.functions
     if not _GIVING_RESULTS.fullmatch(operation.type):
         return
-    op = operation.op
-    is_call = operation.type.endswith("Call")
-    body = op.attrs.get("body")
-    functions: list[Any] = op.functions
-    for function in functions:
-        specs = () if function.schema.attr_defs else function.outputs
-        if len(specs) != len(operation.outputs) or (body and body.name != function.name):
-            continue
-        for output, spec in zip(operation.outputs, specs, strict=True):
-            if is_call:
-                output.set_shape(spec.shape)
-            if output.dtype is dtypes.resource or output.dtype is dtypes.variant:
-                # Branches that disagree leave it unknown.
-                others = [] if body else [each.outputs[output.index] for each in functions]
-                if all(each.handle_data == spec.handle_data for each in others):
-                    output._set_handle_data(spec.handle_data)
+    if any(each.schema.attr_defs for each in functions):
+        return
+    # Where the results can come from: a callee, either branch, or a loop's body or its start.
+    if operation.type.endswith("While"):
+        body = operation.op.attrs["body"].name
+        sources = [each.outputs for each in functions if each.name == body]
+        sources.append([each.spec for each in operation.inputs])
+    else:
+        sources = [each.outputs for each in functions]
+    if any(len(specs) != len(operation.outputs) for specs in sources):
+        return
+    for output, first, *others in zip(operation.outputs, *sources, strict=True):
+        if operation.type.endswith("Call"):
+            output.set_shape(first.shape)
+        if all(each.handle_data == first.handle_data for each in others):
+            output._set_handle_data(first.handle_data)

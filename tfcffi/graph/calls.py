@@ -129,7 +129,7 @@ class Call:
             results.append(array := room and _empty(*room))
             memory.append(_from_buffer(array) if room else _NULL)
         unfit = _new(_TENSORS, len(rooms))
-        report = _NULL if metadata is None else new_buffer()
+        report = _NULL if metadata is None else _room_for(metadata)
         start = perf_counter()
         if self._is_idle:
             left: Any = None
@@ -206,6 +206,12 @@ class Call:
                 layout += (array.ndim, array.nbytes, *array.shape)
                 rooms.append((array.shape, array.dtype))
         return remember(self._layouts, fed, (_new("int64_t[]", layout), rooms))
+
+
+def _room_for(metadata: Any) -> Pointer:
+    if getattr(getattr(metadata, "DESCRIPTOR", None), "name", None) != "RunMetadata":
+        raise DTypeError(f"`metadata` is a RunMetadata message, got {type(metadata).__name__}")
+    return new_buffer()
 
 
 def _echo(value: Any, dtype: dtypes.DType) -> Array:

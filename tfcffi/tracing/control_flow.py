@@ -174,16 +174,19 @@ class _Loop:
         return results
 
 
+def _covering(old: Spec, new: Spec) -> Spec:
+    held = old.handle_data if old.handle_data == new.handle_data else b""
+    return Spec(common_shape(old.shape, new.shape), old.dtype, handle_data=held)
+
+
 def _symbolic_loop(loop: _Loop, values: list[Any]) -> list[Any]:
     specs = [spec_of(each) for each in values]
-    while True:  # Each round makes a size unknown, until the body keeps to the shapes it is given.
+    while True:  # Each round knows less, until the body keeps to the specs that it is given.
         body = Trace("while_body")
-        results = [body.value(each) for each in body.run(loop.step, *map(body.argument, specs))]
-        wider = [
-            Spec(common_shape(old.shape, new.shape), old.dtype, handle_data=old.handle_data)
-            for old, new in zip(specs, results, strict=True)
-        ]
-        if wider == specs:
+        arguments = [body.argument(each) for each in specs]
+        results = [body.value(each) for each in body.run(loop.step, *arguments)]
+        wider = [_covering(old, new.spec) for old, new in zip(specs, results, strict=True)]
+        if [*map(vars, wider)] == [*map(vars, specs)]:
             break
         specs = wider
     condition = Trace("while_cond")
@@ -193,8 +196,11 @@ def _symbolic_loop(loop: _Loop, values: list[Any]) -> list[Any]:
         "cond": condition.finish([condition.after_effects(going)], shared),
         "body": body.finish([*results, *map(body.capture, shared)], shared),
     }
+    # Lowering takes every resource for a constant, and crashes if the loop carries nothing else.
+    pairs = zip(arguments, results, strict=True)
+    lower = all(old is new for old, new in pairs if old.dtype is dtypes.resource) and any(
+        each.dtype is not dtypes.resource for each in (*values, *shared)
+    )
     shapes = [each.shape for each in (*specs, *shared)]
-    # The runtime crashes on lowering a loop that carries nothing but resources.
-    lower = any(each.dtype is not dtypes.resource for each in (*values, *shared))
     op = _functional("While", functions, lower, output_shapes=shapes)
     return flatten(op([*values, *shared]))[: len(values)]
