@@ -13,6 +13,7 @@ from tfcffi.core.dtypes import DType
 from tfcffi.core.shapes import Shape
 from tfcffi.dispatch import scope, seeds
 from tfcffi.dispatch.op import Op
+from tfcffi.dispatch.preconditions import variable_layout
 from tfcffi.dispatch.typed_op import TypedOp
 from tfcffi.dispatch.values import SHORT_LIST, as_value
 from tfcffi.eager import resources
@@ -25,6 +26,7 @@ from tfcffi.graph.function import to_function
 from tfcffi.graph.graph import Graph
 from tfcffi.graph.operation import Operation, Output
 from tfcffi.graph.spec import Spec
+from tfcffi.tracing import garbage
 from tfcffi.tracing.concrete import ConcreteFunction
 
 # Stateful ops that change nothing that another op can see, so they need no order among themselves.
@@ -46,11 +48,10 @@ def spec_of(value: Any) -> Spec:
     """The spec of a tensor or output, with what it holds if it is a resource or variant."""
     if type(value) is Output:
         return value.spec
-    op, _ = getattr(value, "_origin", (None, ()))
-    if op is None or op.name != "VarHandleOp":
+    dtype, shape = variable_layout(value) if value.dtype is dtypes.resource else (None, None)
+    if dtype is None:
         return Spec(value.shape, value.dtype)
-    held = _variable_data(op.attrs["dtype"], op.attrs["shape"])
-    return Spec((), dtypes.resource, handle_data=held)
+    return Spec((), dtypes.resource, handle_data=_variable_data(dtype, shape))
 
 
 @functools.lru_cache(maxsize=512)
@@ -150,6 +151,7 @@ class Trace(Graph):
             function.set_attr("_XlaMustCompile", True)
             function.set_attr("_noinline", True)
         function._is_compiled = jit_compile
+        garbage.expect([*self.captures, *(e.outputs[0] for e in operations if e.type == "Const")])
         # This graph is in reference cycles, which would delay the freeing of all that these hold.
         self.captures, self._captured, self._constants = [], {}, {}
         self._settings = self._builder.settings = scope.Settings()
