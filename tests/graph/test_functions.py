@@ -200,7 +200,9 @@ def test_contexts_keep_a_function_across_cache_clears_until_it_is_removed(either
     for _ in range(2):
         assert_same(square(matrix), np.float32([[7, 10], [15, 22]]))
         either_context.clear_caches()
-    assert Function.from_context("Squared").to_function_def() == square.to_function_def()
+    with Function.from_context("Squared") as fetched:
+        assert fetched.to_function_def() == square.to_function_def()
+        assert_same(fetched(matrix), square(matrix))
     assert square.debug_info().DESCRIPTOR.name == "GraphDebugInfo"
     square.remove_from(either_context)
     assert not knows(either_context, "Squared")

@@ -102,10 +102,7 @@ class Function(Closeable):
     @classmethod
     def from_function_def(cls, function_def: Any, functions: Iterable[Function] = ()) -> Function:
         """A function from a FunctionDef or its bytes, with the `functions` that it calls."""
-        data = protos.serialize(function_def, "FunctionDef")
-        pointer = own(
-            checked(lib.TF_FunctionImportFunctionDef, data, len(data)), lib.TF_DeleteFunction
-        )
+        pointer = _imported(protos.serialize(function_def, "FunctionDef"))
         library = {each.name: each for given in functions for each in given._reachable()}
         function = Function(pointer, library=library)
         _check_name(function.name)
@@ -120,8 +117,10 @@ class Function(Closeable):
         while waiting:
             wanted = waiting.pop()
             if wanted not in library and lib.TFE_ContextHasFunction(pointer, c_string(wanted)):
-                found = checked(lib.TFE_ContextGetFunction, pointer, c_string(wanted))
-                library[wanted] = Function(own(found, lib.TF_DeleteFunction), library=library)
+                # TFE_ContextGetFunction would give one that no context accepts again.
+                buffer = new_buffer()
+                checked(lib.TFE_ContextGetFunctionDef, pointer, c_string(wanted), buffer)
+                library[wanted] = Function(_imported(buffer_bytes(buffer)), library=library)
                 waiting += library[wanted]._op_types
         if name not in library:
             raise NotFoundError(f"The context has no function named {name!r}")
@@ -412,6 +411,10 @@ def _call_config(config: bytes, soft_placement: bool, revision: int) -> bytes:
     proto = rewriting.for_passes(config) if revision else protos.parse(config, "ConfigProto")
     proto.allow_soft_placement = soft_placement
     return protos.AttrValue(s=proto.SerializeToString()).SerializeToString()  # type: ignore[no-any-return]
+
+
+def _imported(data: bytes) -> Pointer:
+    return own(checked(lib.TF_FunctionImportFunctionDef, data, len(data)), lib.TF_DeleteFunction)
 
 
 def _remove_from_context(name: bytes, context: Pointer) -> None:
