@@ -316,6 +316,24 @@ def test_settings_and_transfers_are_followed(either_context):
     assert gradient(lambda x: x.to("CPU:1"), 2.0).device.endswith("CPU:0")
 
 
+def test_copies_to_another_context_or_dtype_are_followed():
+    x = tfc.Variable(3.0)
+    with tfc.GradientTape() as tape, tfc.Context():
+        y = tfc.tensor(x * x) * tfc.tensor(x, "bfloat16").astype("float32")
+        assert float(tape.gradient(y, x)) == 27
+
+
+@pytest.mark.parametrize("second", [[3.0, 4.0], [3.0, 4.0, 5.0, 6.0]])
+def test_each_part_of_a_parallel_tensor_gets_its_gradient(context, second):
+    both = tfc.ParallelDevice(["CPU:0", "CPU:1"])
+    x = both.pack([tfc.tensor([1.0, 2.0]), tfc.tensor(second)])
+    with both, tfc.GradientTape() as tape:
+        tape.watch(x)
+        found = tape.gradient(ops.Mean((x * x + 1)[::-1], 0), x)
+    expected = [[1, 2], [2 * each / len(second) for each in second]]
+    assert [each.tolist() for each in both.unpack(found)] == expected
+
+
 def test_a_tape_belongs_to_its_thread_and_block():
     x, results = tfc.Variable(2.0), []
     with tfc.GradientTape() as tape:

@@ -210,6 +210,20 @@ def test_compiled_functions_are_differentiated_inside_and_across():
     assert_all_same(eagerly(tfc.function(program, jit_compile=True), X, W), expected)
     inside = tfc.function(lambda x, w: eagerly(program, x, w), jit_compile=True)
     assert_all_same(inside(X, W), expected)
+    looping = tfc.function(recurrent, jit_compile=True)
+    assert_all_same(eagerly(looping, X, W), eagerly(recurrent, X, W))
+
+
+def test_a_tape_follows_its_own_graph_and_refuses_values_of_another():
+    with tfc.Graph().as_default() as graph, tfc.GradientTape() as tape:
+        x = ops.Placeholder(tfc.float32, ())
+        tape.watch(x)
+        with graph.as_default():
+            slope = tfc.gradients(x * x * x, x)
+    with tfc.Session(graph) as session:
+        assert session.run(tape.gradient(slope, x), {x: 2.0}) == 12
+    with tfc.GradientTape() as tape, pytest.raises(RuntimeError, match="would miss ops"):
+        tape.watch(x)
 
 
 def test_python_runs_once_and_the_halves_go_with_the_function():

@@ -63,27 +63,19 @@ def backpropagate(
     to use in place of each recorded one.
     """
     between = path(targets, sources)
-    leaves: dict[int, Any] = {}
-    pending: dict[Record, list[Any]] = {}
-
-    def contribute(node: Node, gradient: Any) -> None:
-        record = node.record
-        if record is None:
-            leaves[id(node)] = add_gradients(leaves.get(id(node)), gradient)
-            return
-        totals = pending.get(record)
-        if totals is None:
-            totals = pending[record] = [None] * len(record.outputs)
-        totals[node.index] = add_gradients(totals[node.index], gradient)
-
+    totals: dict[int, Any] = {}
     for target, seed in zip(targets, seeds, strict=True):
         if target is not None and seed is not None:
-            contribute(target, seed)
-    interior = {source.record for source in sources if source is not None}
+            totals[target.serial] = add_gradients(totals.get(target.serial), seed)
+    wanted = {source.serial for source in sources if source is not None}
     while between:
         record, needs = between.popitem()
-        gradients = pending.get(record) if record in interior else pending.pop(record, None)
-        if gradients is None:
+        gradients, is_reached = [], False
+        for serial in range(record.serial, record.serial + len(record.outputs)):
+            gradient = totals.get(serial) if serial in wanted else totals.pop(serial, None)
+            gradients.append(gradient)
+            is_reached = is_reached or gradient is not None
+        if not is_reached:
             continue
         inputs, outputs = record.inputs, record.outputs
         if release:
@@ -99,13 +91,7 @@ def backpropagate(
             )
         results = rule.differentiate(Forward(record.op, inputs, outputs, needs), *gradients)
         for node, needed, gradient in zip(record.sources, needs, results):  # noqa: B905 (see Rule)
-            if needed and gradient is not None:
-                contribute(node, gradient)  # type: ignore[arg-type]
-
-    def collect(source: Node | None) -> Any:
-        if source is None or source.record is None:
-            return leaves.get(id(source))
-        totals = pending.get(source.record)
-        return totals and totals[source.index]
-
-    return [*map(collect, sources)]
+            if needed and node is not None and gradient is not None:
+                total = totals.get(node.serial)
+                totals[node.serial] = gradient if total is None else add_gradients(total, gradient)
+    return [None if source is None else totals.get(source.serial) for source in sources]

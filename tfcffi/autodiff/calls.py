@@ -7,7 +7,7 @@ from tfcffi import ops
 from tfcffi.autodiff.loops import Loop
 from tfcffi.autodiff.records import Forward, Rule
 from tfcffi.autodiff.registry import NoGradientError
-from tfcffi.autodiff.splitting import split
+from tfcffi.autodiff.splitting import LOOPS, split
 from tfcffi.autodiff.values import cast, filled, zero_gradient
 from tfcffi.core import dtypes
 from tfcffi.dispatch.op import Op
@@ -21,12 +21,11 @@ from tfcffi.tracing.control_flow import cond
 
 _CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 _CONDITIONALS = frozenset({"If", "StatelessIf"})
-_LOOPS = frozenset({"While", "StatelessWhile"})
 
 
 def runs_functions(op: Op) -> bool:
     """Whether the gradient of `op` is that of the functions that it runs."""
-    is_functional = op.name in _CALLS or op.name in _CONDITIONALS or op.name in _LOOPS
+    is_functional = op.name in _CALLS or op.name in _CONDITIONALS or op.name in LOOPS
     return bool(op.functions) and (is_functional or op.schema.function is not None)
 
 
@@ -137,7 +136,7 @@ def _refusing_rule(reason: str) -> Rule:
 
 
 def _form(op: Op, tracked: Sequence[bool]) -> Loop | _Conditional | _Call | _DeclaredCall:
-    if op.name in _LOOPS:
+    if op.name in LOOPS:
         return Loop(function_in(op, "cond"), function_in(op, "body"), tracked)
     if op.name in _CONDITIONALS:
         return _Conditional(op, tracked)

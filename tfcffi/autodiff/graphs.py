@@ -1,6 +1,5 @@
 """`gradients`: the rules applied to a graph that is already built."""
 
-import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -82,12 +81,7 @@ def gradients(
     recorder.is_recording = True
     for start in starts:
         recorder.watch(start)
-    # Within a trace, stay in its scope, so that tapes there follow.
-    is_current = isinstance(graph, Trace) and not current_scope().is_eager
-    with (
-        contextlib.nullcontext() if is_current else graph.as_default(),
-        graph.name_scope("gradients"),
-    ):
+    with graph.as_default(), graph.name_scope("gradients"):
         ancestors = bodies.needed((each.operation for each in ends), ())
         for operation in filter(ancestors.__contains__, graph.operations):
             if not any(id(each) in recorder.nodes for each in operation.inputs):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tfcffi.autodiff.records import NOTHING, Rule
+from tfcffi.autodiff.values import cast
 from tfcffi.core.dtypes import DType
 from tfcffi.dispatch.op import Op
 from tfcffi.dispatch.scope import Scope, Settings, current_scope
@@ -46,6 +47,16 @@ class ObservedScope(Scope):
         rule = Rule(_sending_back(value.device if type(value) is Tensor else None), NOTHING)
         self.observer.note(self.inner, IDENTITY, rule, [value], [moved])
         return moved
+
+    def copied(self, original: Value, copy: Value) -> Any:
+        rule = Rule(lambda op, g: (cast(g, op.inputs[0].dtype),), NOTHING)
+        self.observer.note(self.inner, IDENTITY, rule, [original], [copy])
+        return self.inner.copied(original, copy)
+
+    @property
+    def graph(self) -> Any:
+        """The graph that ops are added to, if any."""
+        return getattr(self.inner, "graph", None)
 
     def with_settings(self, settings: Settings) -> "ObservedScope":
         return ObservedScope(self.observer, self.inner.with_settings(settings))

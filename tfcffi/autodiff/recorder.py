@@ -18,6 +18,7 @@ from tfcffi.autodiff.records import (
     Outline,
     Record,
     Rule,
+    serials,
 )
 from tfcffi.autodiff.registry import find_rule, rules
 from tfcffi.autodiff.values import is_known, static_shape
@@ -77,9 +78,9 @@ class Recorder(Observer):
     def __del__(self) -> None:
         self.nodes.clear()  # They refer back to the dict, and should not wait for the collector.
 
-    def _track(self, value: Any, record: Record | None = None, index: int = 0) -> Node:
+    def _track(self, value: Any, record: Record | None, serial: int) -> Node:
         node = Node(value, self._forget)
-        node.record, node.index = record, index
+        node.record, node.serial = record, serial
         node.key = key = id(value)
         self.nodes[key] = node
         return node
@@ -93,7 +94,7 @@ class Recorder(Observer):
             if variable.dtype not in CONTINUOUS:
                 return None
             self.variables.append(variable)
-        return self._track(value)
+        return self._track(value, None, next(serials))
 
     def watches_on_use(self, handle: Any) -> bool:
         """Whether this is the handle of a variable that needs no `watch`."""
@@ -166,4 +167,4 @@ class Recorder(Observer):
                     _kept(inputs, keeps, INPUTS, SHAPES, scope),
                     _kept(outputs, keeps, OUTPUTS, OUTPUT_SHAPES, scope),
                 )
-            self._track(output, record, index)
+            self._track(output, record, record.serial + index)

@@ -16,6 +16,8 @@ from tfcffi.graph.operation import Output
 from tfcffi.graph.spec import Spec
 from tfcffi.tracing.trace import Trace, trace
 
+LOOPS = frozenset({"While", "StatelessWhile"})
+
 
 class Backward(NamedTuple):
     """A function of the seeds and then the values at `uses`, giving gradients for `gives`."""
@@ -137,5 +139,7 @@ def split(function: Function, tracked: Sequence[bool], is_compiled: bool = False
     made = _splits.setdefault(function, {})
     key = registry.revision, is_compiled, *tracked
     if key not in made:
-        made[key] = Split(function, tracked, is_compiled or function._is_compiled)
+        # XLA cannot compile the stacks of a loop, as it needs a bound on the number of passes.
+        can_compile = not any(LOOPS & each._op_types for each in function._reachable())
+        made[key] = Split(function, tracked, can_compile and (is_compiled or function._is_compiled))
     return made[key]

@@ -22,6 +22,7 @@ from tfcffi.autodiff.values import (
 )
 from tfcffi.dispatch.scope import current_scope, enter, leave
 from tfcffi.dispatch.values import as_value
+from tfcffi.eager.tensor import Tensor
 from tfcffi.eager.variable import Variable
 from tfcffi.errors import FailedPreconditionError, InvalidArgumentError
 from tfcffi.graph import nest
@@ -62,7 +63,16 @@ class GradientTape:
     def watch(self, values: Any) -> None:
         """Follow a tensor or variable from now on, or all those in a nested structure."""
         for value in operands(values, "What a tape watches")[0]:
+            if not isinstance(value, Tensor | Variable) and self._is_entered:
+                self._require_in_graph()
             self._recorder.watch(_followed(value))
+
+    def _require_in_graph(self) -> None:
+        if not any(each.observer is self._recorder and each.graph for each in observed_scopes()):
+            raise FailedPreconditionError(
+                "This tape would miss ops on a symbolic value. Enter it inside the traced "
+                "function, branch, loop body or `as_default` block, or use `tfcffi.gradients`"
+            )
 
     def watched_variables(self) -> tuple[Variable, ...]:
         """The variables that the tape follows, in the order that it met them."""

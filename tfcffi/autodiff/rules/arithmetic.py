@@ -6,7 +6,7 @@ from typing import Any
 from tfcffi import ops
 from tfcffi.autodiff.records import INPUTS, OUTPUTS, SHAPES, Forward
 from tfcffi.autodiff.registry import NoGradientError, rule
-from tfcffi.autodiff.values import conj, unbroadcast
+from tfcffi.autodiff.values import conj, is_known, static_shape, unbroadcast
 
 _Partial = Callable[[Any, Any, Any], Any]
 
@@ -19,9 +19,14 @@ def _binary(names: str, by_x: _Partial, by_y: _Partial, keeps: int = INPUTS) -> 
         x, y = op.inputs
         if keeps == INPUTS and x.dtype.is_complex:
             x, y = ops.Conj(x), ops.Conj(y)
+        of_x = by_x(g, x, y) if op.needs[0] else None
+        of_y = by_y(g, x, y) if op.needs[1] else None
+        shape, other = static_shape(x), static_shape(y)
+        if shape == other and is_known(shape):
+            return of_x, of_y
         return (
-            unbroadcast(by_x(g, x, y), x) if op.needs[0] else None,
-            unbroadcast(by_y(g, x, y), y) if op.needs[1] else None,
+            of_x if of_x is None or other == () else unbroadcast(of_x, x),
+            of_y if of_y is None or shape == () else unbroadcast(of_y, y),
         )
 
 
