@@ -300,7 +300,7 @@ def _(d):
 
 
 case("ReverseV2")(lambda d: given_or_fed(d, "ReverseV2", d.array(d.shape(2)), [0, -1]))
-case("Reverse")(lambda d: (call("Reverse", [True, False]), d.array(d.shape(2, 2))))
+case("Reverse")(lambda d: (call("Reverse", [True, False]), d.array(d.shape(2, 2, 1))))
 case("Roll")(lambda d: given_or_fed(d, "Roll", d.array(d.shape(2)), [1, -2], [0, 1]))
 case("ReverseSequence")(
     lambda d: (call("ReverseSequence", seq_dim=1), d.array((2, 4)), d.indices(2, 5))

@@ -33,7 +33,7 @@ class _OutsideValues(Observer):
         self._seen = {id(each): each for each in given}
 
     def apply(self, scope: ObservedScope, op: Op, inputs: Sequence[Any], name: str | None) -> Any:
-        values = op.convert(inputs, scope)
+        values = scope.with_literals(op, inputs) or op.convert(inputs, scope)
         result = scope.inner.apply(op, values, name)
         pairs = zip(values, inputs, strict=True)
         used = [value for value, given in pairs if isinstance(given, Operand)]

@@ -42,6 +42,9 @@ class ObservedScope(Scope):
     def constant(self, value: Any, dtype: DType | None, beside: Operand | None = None) -> Value:
         return self.inner.constant(value, dtype, beside)
 
+    def with_literals(self, op: Op, inputs: Sequence[Any]) -> list[Any] | None:
+        return self.inner.with_literals(op, inputs)
+
     def transfer(self, value: Value, device: str) -> Any:
         moved = self.inner.transfer(value, device)
         rule = Rule(_sending_back(value.device if type(value) is Tensor else None), NOTHING)

@@ -119,7 +119,7 @@ class Recorder(Observer):
             return inner.apply(op, inputs, name)
         for value in inputs:
             if type(value) is not Tensor:
-                inputs = op.convert(inputs, scope)
+                inputs = scope.with_literals(op, inputs) or op.convert(inputs, scope)
                 break
         sources = self._sources(inputs)
         if sources is None:
