@@ -422,11 +422,16 @@ case("BiasAdd BiasAddGrad")(
 case("BiasAddV1")(lambda d: (call("BiasAddV1"), d.array((d.size(), 2)), d.array((2,))))
 
 
-@case("SoftmaxCrossEntropyWithLogits")
-def _(d):
-    logits = d.array((d.size(1), d.size(1)))
-    labels = d.array(d.one_of(logits.shape, (1, logits.shape[1])))
-    return lambda o, x, y: o.SoftmaxCrossEntropyWithLogits(x, o.Softmax(y))[0], logits, labels
+def cross_entropy(label_rows, **options):
+    @case("SoftmaxCrossEntropyWithLogits", **options)
+    def _(d):
+        logits = d.array((d.size(1), d.size(1)))
+        labels = d.array((label_rows or len(logits), logits.shape[1]))
+        return lambda o, x, y: o.SoftmaxCrossEntropyWithLogits(x, o.Softmax(y))[0], logits, labels
+
+
+cross_entropy(None)
+cross_entropy(1, like_tensorflow=False, label="-broadcast")
 
 
 @case("SparseSoftmaxCrossEntropyWithLogits")

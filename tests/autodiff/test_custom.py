@@ -65,6 +65,12 @@ def test_nested_values_and_unused_results(way):
     assert values(way(lambda x, y: both([x, y], "text", scale=2)["first"], 1.0, 2.0)) == [10, None]
 
 
+@pytest.mark.parametrize("gradient", [lambda g: g * 7, lambda g: (g * 7, None)])
+def test_arguments_that_are_not_tensors_need_no_gradient(gradient):
+    reshape = tfc.custom_gradient(lambda x, shape: (x.reshape(shape).sum(), gradient))
+    assert values(eagerly(lambda x: reshape(x, (1, 1)), 2.0)) == [7]
+
+
 @with_a_tape
 def test_variables_are_given_to_a_gradient_that_asks_for_them(way):
     w = tfc.Variable(3.0)

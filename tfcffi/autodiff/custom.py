@@ -3,6 +3,7 @@
 import contextvars
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -63,19 +64,21 @@ class _Application:
         self,
         name: str,
         gradient: Callable[..., Any],
-        leaves: list[Any],
+        arguments: Sequence[Any],
         outside: list[Any],
         results: list[Any],
     ) -> None:
         self.name, self._gradient = name, gradient
-        self._is_tensor = [isinstance(each, Value) for each in leaves]
+        groups = [nest.flatten(argument)[0] for argument in arguments]
+        tensors = [each for leaves in groups for each in leaves if isinstance(each, Value)]
+        self._are_tensors = [[isinstance(each, Value) for each in leaves] for leaves in groups]
         self._is_output = [each is not None for each in results]
         self._variables: list[Variable] = []
         if any(each.dtype is dtypes.resource for each in outside) and _takes_variables(gradient):
             variables = (each for each in map(variable_of, outside) if each is not None)
             self._variables = [each for each in variables if each.trainable]
         handles = {id(each.handle): each.handle for each in self._variables}
-        self.inputs = [*(each for each in leaves if isinstance(each, Value)), *handles.values()]
+        self.inputs = [*tensors, *handles.values()]
         self.answered = len(self.inputs)
         self.inputs += [each for each in outside if id(each) not in handles]
 
@@ -97,10 +100,21 @@ class _Application:
             )
         else:
             of_arguments = self._gradient(*seeds)
-        gradients = nest.flatten(of_arguments)[0]
-        if len(gradients) == len(self._is_tensor):
-            gradients = [g for g, kept in zip(gradients, self._is_tensor, strict=True) if kept]
-        return checked_gradients(gradients, inputs[: sum(self._is_tensor)], author) + of_variables
+        count = self.answered - len(self._variables)
+        return (
+            checked_gradients(self._of_tensors(of_arguments), inputs[:count], author) + of_variables
+        )
+
+    def _of_tensors(self, returned: Any) -> list[Any]:
+        """The tensors' gradients. Other arguments may have a None, or be left out."""
+        masks = self._are_tensors
+        if isinstance(returned, list | tuple) and len(returned) == len(masks):
+            returned = [
+                [None] * len(mask) if gradient is None or not any(mask) else gradient
+                for gradient, mask in zip(returned, masks, strict=True)
+            ]
+        gradients, mask = nest.flatten(returned)[0], [*itertools.chain(*masks)]
+        return [*itertools.compress(gradients, mask)] if len(gradients) == len(mask) else gradients
 
     @property
     def unanswered(self) -> str:
@@ -197,7 +211,7 @@ def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
             parts, structure = nest.flatten(result)
             results = [as_value(each) for each in parts if each is not None]
         outside.use([each for each in parts if isinstance(each, Value)])
-        application = _Application(name, gradient, leaves, outside.found, parts)
+        application = _Application(name, gradient, arguments, outside.found, parts)
         if not scope.is_eager or any(type(each) is not Tensor for each in results):
             results = _mark_in_graph(application, results) if results else []
         elif isinstance(scope, ObservedScope):
