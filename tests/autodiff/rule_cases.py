@@ -558,6 +558,9 @@ def _(d):
     return call("Conv2D", *d.one_of(window(d), explicit)), image(d), d.array((2, 2, 2, 3))
 
 
+case("Conv2D", like_tensorflow=False, label="-dilated")(
+    lambda d: (call("Conv2D", *window(d), dilations=[1, 2, 1, 1]), image(d), d.array((2, 2, 2, 1)))
+)
 case("Conv2DBackpropInput", label="-transposed")(
     lambda d: (
         lambda o, kernel, x: o.Conv2DBackpropInput([1, 4, 4, 2], kernel, x, [1, 2, 2, 1], "SAME"),

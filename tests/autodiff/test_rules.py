@@ -116,6 +116,23 @@ def test_rule_agrees_with_finite_differences_and_tensorflow(name, tf, monkeypatc
     assert used >= set(case.names)
 
 
+@pytest.mark.parametrize("op", ["Conv2D", "DepthwiseConv2dNative"])
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+def test_dilated_convolutions_in_float32(op, padding):
+    def convolve(x, kernel):
+        return getattr(ops, op)(x, kernel, [1, 1, 1, 1], padding, dilations=[1, 2, 2, 1])
+
+    random = np.random.default_rng(0)
+    arrays = [random.random(shape, np.float32) for shape in [(1, 5, 4, 2), (2, 2, 2, 2)]]
+    try:
+        tfc.check_gradients(convolve, arrays)
+    except tfc.errors.Error as error:
+        if "support dilation" not in str(error):
+            raise
+        pytest.skip("Only oneDNN's kernels take a dilation")
+    tfc.check_gradients(tfc.function(convolve), arrays)
+
+
 def test_every_rule_has_a_case():
     tested = {name for case in CASES.values() for name in case.names} | TESTED_WITH_THE_TAPE
     built_in = {name for name in differentiable_ops() if not name.startswith("Test")}

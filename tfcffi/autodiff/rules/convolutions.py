@@ -6,37 +6,77 @@ from tfcffi import ops
 from tfcffi.autodiff.records import INPUTS, OUTPUT_SHAPES, OUTPUTS, SHAPES, Forward
 from tfcffi.autodiff.registry import rule
 from tfcffi.autodiff.values import product, shape_of
+from tfcffi.core import dtypes
+from tfcffi.dispatch.values import as_value
 
-_WINDOW = ("ksize", "strides", "padding", "explicit_paddings", "data_format", "dilations")
+_WINDOW = ("ksize", "strides", "padding", "explicit_paddings", "data_format")
 
 
-def _convolution(forward: str, by_input: str, by_filter: str) -> None:
+def _unsupported_dilation(op: Forward) -> list[int] | None:
+    """The dilation along each axis of the filter, if the backward kernels cannot apply it.
+
+    Only oneDNN's take a dilation, and its depthwise one then gives wrong values.
+    """
+    attrs = op.attrs
+    pairs = zip(attrs["data_format"].decode(), attrs["dilations"], strict=False)
+    rates = [rate for label, rate in pairs if label not in "NC"]
+    is_supported = op.type.startswith("Conv") and attrs["T"] is dtypes.float32
+    return None if is_supported or max(rates) == 1 else [*rates, 1, 1]
+
+
+def _spread_shape(kernel: Any, rates: list[int]) -> Any:
+    """The shape of the filter that has zeros between the taps of this one."""
+    return (as_value(shape_of(kernel)) - 1) * rates + 1
+
+
+def _convolution(forward: str, of_input: str, of_filter: str) -> None:
     """Each of these three ops is bilinear, and the other two are its gradients."""
 
-    def apply(name: str, op: Forward, position: int, *inputs: Any) -> Any:
-        return getattr(ops, name)(*inputs, **op.select(*_WINDOW)) if op.needs[position] else None
+    def convolve(op: Forward, x: Any, kernel: Any) -> Any:
+        return getattr(ops, forward)(x, kernel, **op.select(*_WINDOW, "dilations"))
+
+    def by_input(op: Forward, x: Any, kernel: Any, dy: Any) -> Any:
+        window = op.select(*_WINDOW, "dilations")
+        if rates := _unsupported_dilation(op):
+            shape, starts = _spread_shape(kernel, rates), [0] * len(rates)
+            kernel = ops.StridedSliceGrad(shape, starts, shape, rates, kernel)
+            del window["dilations"]
+        return getattr(ops, of_input)(shape_of(x), kernel, dy, **window)
+
+    def by_filter(op: Forward, x: Any, kernel: Any, dy: Any) -> Any:
+        backward = getattr(ops, of_filter)
+        if rates := _unsupported_dilation(op):
+            shape, starts = _spread_shape(kernel, rates), [0] * len(rates)
+            return ops.StridedSlice(
+                backward(x, shape, dy, **op.select(*_WINDOW)), starts, shape, rates
+            )
+        return backward(x, shape_of(kernel), dy, **op.select(*_WINDOW, "dilations"))
 
     @rule(forward, keeps=INPUTS)
     def of_forward(op: Forward, g: Any) -> Any:
         x, kernel = op.inputs
         return (
-            apply(by_input, op, 0, shape_of(x), kernel, g),
-            apply(by_filter, op, 1, x, shape_of(kernel), g),
+            by_input(op, x, kernel, g) if op.needs[0] else None,
+            by_filter(op, x, kernel, g) if op.needs[1] else None,
         )
 
-    @rule(by_input, keeps=INPUTS)
+    @rule(of_input, keeps=INPUTS)
     def of_transposed(op: Forward, g: Any) -> Any:
         _, kernel, dy = op.inputs
         return (
             None,
-            apply(by_filter, op, 1, g, shape_of(kernel), dy),
-            apply(forward, op, 2, g, kernel),
+            by_filter(op, g, kernel, dy) if op.needs[1] else None,
+            convolve(op, g, kernel) if op.needs[2] else None,
         )
 
-    @rule(by_filter, keeps=INPUTS)
+    @rule(of_filter, keeps=INPUTS)
     def of_filter_gradient(op: Forward, g: Any) -> Any:
         x, _, dy = op.inputs
-        return apply(by_input, op, 0, shape_of(x), g, dy), None, apply(forward, op, 2, x, g)
+        return (
+            by_input(op, x, g, dy) if op.needs[0] else None,
+            None,
+            convolve(op, x, g) if op.needs[2] else None,
+        )
 
 
 _convolution("Conv2D", "Conv2DBackpropInput", "Conv2DBackpropFilter")
