@@ -175,6 +175,12 @@ def test_stateful_ops_run_though_nothing_uses_them():
     assert [ops.QueueDequeueV2(queue, [tfc.int32])[0].item() for _ in range(2)] == [1, 2]
 
 
+def test_a_write_happens_though_the_read_after_it_is_unused():
+    variable = tfc.Variable(0)
+    tfc.function(lambda x: (variable.assign(x).read(), x)[1])(np.int32(3))
+    assert variable.item() == 3
+
+
 def test_each_call_makes_its_own_resources():
     @tfc.function
     def table_with(key):

@@ -57,7 +57,7 @@ def is_unobserved(context: Context) -> bool:
 
 def shortcut_for(body: Body) -> Shortcut | None:
     """A quicker way to the same results, if the body is small and changes nothing."""
-    if len(body.operations) > 4 * _MOST_OPS or any(map(_has_effects, body.targets)):
+    if len(body.operations) > 4 * _MOST_OPS or any(map(_has_effects, body.operations)):
         return None
     used = needed([each.operation for each in body.outputs], body.inputs)
     operations = [each for each in body.operations if each in used]
