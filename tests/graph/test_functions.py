@@ -148,9 +148,9 @@ def test_a_function_with_attr_parameters_is_called_as_an_op():
             "output_arg": [{"name": "y", "type_attr": "T"}],
             "attr": [{"name": "T", "type": "type"}],
         },
-        node_def=[{"name": "n", "op": "Neg", "input": ["x"], "attr": {"T": {"placeholder": "T"}}}],
         ret={"y": "n:y:0"},
     )
+    definition.node_def.add(name="n", op="Neg", input=["x"]).attr["T"].placeholder = "T"
     op = tfc.Op(Function.from_function_def(definition).schema)
     assert (op(2).item(), op(0.5).item()) == (-2, -0.5)
     with tfc.Graph().as_default() as graph:
