@@ -261,4 +261,8 @@ def test_ctrl_c_forks_and_exit_never_hang():
         env={"PYTHONWARNINGS": "ignore"},
         timeout=60,
     )
-    assert (result.stdout.split(), result.stderr) == (["1", "1", "True", "True"], "")
+    assert result.stdout.split() == ["1", "1", "True", "True"]
+    # TensorFlow 2.18 announces its first session run through a log that no level reaches.
+    notices = ("WARNING: All log messages before absl", "MLIR V1 optimization pass is not enabled")
+    allowed = notices if tfc.tf_version().startswith("2.18") else ()
+    assert all(any(each in line for each in allowed) for line in result.stderr.splitlines())
