@@ -6,7 +6,7 @@ import itertools
 from fsspec.implementations.memory import MemoryFileSystem
 
 import tfcffi as tfc
-from tfcffi import fs
+from tfcffi import fs, ops
 from tfcffi.capi import ffi, lib
 from tfcffi.core.status import checked
 
@@ -56,10 +56,10 @@ def delete_recursively(uri):
 
 
 def region(uri):
-    opened, ops = ffi.new("TF_ReadOnlyMemoryRegion *"), lib.tfcffi_fs_region_ops
+    opened, table = ffi.new("TF_ReadOnlyMemoryRegion *"), lib.tfcffi_fs_region_ops
     call("new_read_only_memory_region_from_file", uri, opened)
-    contents = bytes(ffi.buffer(ffi.cast("char *", ops.data(opened)), ops.length(opened)))
-    ops.cleanup(opened)
+    contents = bytes(ffi.buffer(ffi.cast("char *", table.data(opened)), table.length(opened)))
+    table.cleanup(opened)
     return contents
 
 
@@ -95,6 +95,15 @@ def writing(uri, append=False):
         yield do
     finally:
         WRITER.cleanup(file)
+
+
+def dataset_of(records):
+    return ops.TensorSliceDataset([tfc.tensor(records)], output_shapes=[[]])
+
+
+def read_records(uri, compression="", buffer_size=0):
+    dataset = ops.TFRecordDataset(uri, compression, buffer_size)
+    return [record.item() for record in tfc.iterate(dataset, [tfc.Spec((), tfc.string)])]
 
 
 class Clock:

@@ -23,10 +23,12 @@ def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as directory:
         path = Path(directory, "file")
         for label, size in (("256 MB", 256 << 20), ("1 KB", 1 << 10)):
-            contents = b"x" * size
+            contents, is_large = b"x" * size, size > 1 << 20
             path.write_bytes(contents)
             names = {"tf": tf, "tfc": tfc, "ours": f"posix://{path}", "theirs": f"file://{path}"}
             names |= {"a": tfc.tensor(contents), "A": tf.constant(contents)}
             for case, ours, theirs in CASES:
-                yield compare(f"{case} through fsspec, {label}", ours, theirs, 0.7, names, 3)
+                target = 0.7 if is_large and "read" in theirs else 0.95
+                title, rounds = f"{case} through fsspec, {label}", 3 if is_large else 15
+                yield compare(title, ours, theirs, target, names, rounds)
     tfc.fs.unregister("posix")

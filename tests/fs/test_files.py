@@ -4,7 +4,10 @@ import os
 import threading
 import time
 
+import fsspec
+import numpy as np
 import pytest
+from fs_support import registered
 from support import run_python
 
 from tfcffi import errors, fs
@@ -107,3 +110,46 @@ def test_files_work_without_the_extras_and_the_rest_names_them(tmp_path):
             with pytest.raises(ImportError, match=rf"tfcffi\\[{{extra}}]"):
                 use()
     """)
+
+
+def test_deleting_a_link_through_a_wrapper_leaves_what_it_points_to(tmp_path):
+    (tmp_path / "kept").mkdir()
+    (tmp_path / "kept/f").touch()
+    (tmp_path / "link").symlink_to("kept")
+    wrapper = fsspec.filesystem("dir", path=str(tmp_path), fs=fsspec.filesystem("file"))
+    with registered(wrapper) as scheme:
+        fs.rmtree(f"{scheme}link")
+    assert sorted(each.name for each in tmp_path.rglob("*")) == ["f", "kept"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="Only root can give a file away")
+def test_replacing_keeps_the_owner(local, tmp_path):
+    (tmp_path / "f").touch()
+    os.chown(tmp_path / "f", 1234, 5678)
+    fs.write(f"{local}/f", "new")
+    found = (tmp_path / "f").stat()
+    assert (found.st_uid, found.st_gid) == (1234, 5678)
+
+
+def test_arrays_are_written_as_their_bytes_but_never_as_addresses(local):
+    for array in np.ones((2, 3), ">f4"), np.ones((0, 3)), np.array(1.5):
+        fs.write(f"{local}/f", array)
+        assert fs.read(f"{local}/f") == array.tobytes()
+    with pytest.raises(errors.DTypeError, match="objects"):
+        fs.write(f"{local}/f", np.array([b"text"], object))
+
+
+def test_a_failed_write_of_a_memoryview_can_be_collected(tmp_path):
+    result = run_python(f"""
+        import gc, fsspec
+        tfc.fs.register("posix", fsspec.filesystem("file"))
+        def attempt(uri):
+            try:
+                tfc.fs.write(uri, memoryview(bytearray(9)))
+            except FileNotFoundError as error:
+                error.cycle = error
+        for scheme in "", "posix://":
+            attempt(scheme + "{tmp_path}/missing/f")
+            gc.collect()
+    """)
+    assert result.stderr == ""

@@ -5,11 +5,11 @@ import shutil
 import fsspec
 import numpy as np
 import pytest
-from fs_support import raising, registered
+from fs_support import dataset_of, raising, read_records, registered
 from support import ROOT, assert_same, run_python
 
 import tfcffi as tfc
-from tfcffi import errors, fs, ops
+from tfcffi import fs, ops
 
 WEIGHTS = np.arange(6000, dtype=np.float32).reshape(3, 2000)
 BATCH = np.ones((1, 3), np.float32)
@@ -36,15 +36,6 @@ def upload(folder, root):
 def assert_predicts(uri):
     with tfc.SavedModel(uri) as model:
         assert_same(model(x=BATCH)["y"], BATCH @ WEIGHTS)
-
-
-def dataset_of(records):
-    return ops.TensorSliceDataset([tfc.tensor(records)], output_shapes=[[]])
-
-
-def read_records(uri, compression="", buffer_size=0):
-    dataset = ops.TFRecordDataset(uri, compression, buffer_size)
-    return [record.item() for record in tfc.iterate(dataset, [tfc.Spec((), tfc.string)])]
 
 
 def test_a_saved_model_loads(root, exported):
@@ -138,18 +129,6 @@ def test_a_failure_among_tfrecords_is_not_their_end(faulty):
     )
     with pytest.raises(EOFError, match="lost"):
         read_records(f"{scheme}records")
-
-
-def test_a_failed_tfrecord_write_raises_and_leaves_the_old_file(faulty):
-    filesystem, scheme = faulty
-    ops.DatasetToTFRecord(dataset_of(RECORDS), f"{scheme}records", "")
-    names = tfc.tensor([f"{scheme}records", f"{scheme}missing"])
-    with pytest.raises(errors.NotFoundError):
-        ops.DatasetToTFRecord(ops.TFRecordDataset(names[[0, 0, 1]], "", 0), names[0], "")
-    filesystem.faults["put_file"] = raising(ConnectionError("lost"))
-    with pytest.raises(ConnectionError, match="lost"):
-        ops.DatasetToTFRecord(dataset_of([b"new"]), f"{scheme}records", "")
-    assert read_records(f"{scheme}records") == RECORDS
 
 
 def test_tensorflows_own_api_sees_the_scheme(tf, faulty):

@@ -1,6 +1,7 @@
 """GCS against the emulator. The gs:// spelling appears only in strings that are parsed."""
 
 import functools
+import os
 import random
 
 import pytest
@@ -208,3 +209,18 @@ def test_a_read_that_ends_early_is_an_internal_error(make_gcs, monkeypatch):
     monkeypatch.setattr(gcs.filesystem, "cat_file", lambda *a, **k: b"who")
     with pytest.raises(errors.InternalError, match="5 bytes"):
         ops.ReadFile(f"{root}/f")
+
+
+def test_telemetry_is_off_before_any_client_is_made(no_discovery, monkeypatch):
+    def refuse(*arguments):
+        raise LookupError(os.environ["GCSFS_NO_TELEMETRY"])
+
+    monkeypatch.setattr("tfcffi.fs.gcs.require", refuse)
+    monkeypatch.delenv("GCSFS_NO_TELEMETRY")
+    with pytest.raises(LookupError, match=r"^1$"):
+        fs.GCS(token="anon")
+
+
+def test_caches_of_the_wrong_type_are_refused(make_gcs):
+    with pytest.raises(TypeError, match="BlockCache"):
+        make_gcs(block_cache=True)

@@ -7,7 +7,7 @@ import pytest
 from fs_support import call, code, names, reading, region, registered, writing
 from support import run_python
 
-from tfcffi import Code, fs, ops
+from tfcffi import Code, errors, fs, ops
 from tfcffi.fs.paths import translate_name
 
 
@@ -112,3 +112,11 @@ def test_a_large_read_makes_no_second_copy(tmp_path):
             assert len(tfc.fs.read(uri)) == 256 << 20
             assert (peak() - before) / 1024 < 256 + spare, (uri, (peak() - before) / 1024)
     """)
+
+
+@pytest.mark.parametrize("path", ["", ".", "tmp"])
+def test_a_relative_path_is_not_taken_for_an_absolute_one(posix, path):
+    uri = f"{posix.partition(':')[0]}://{path}"
+    for function in (fs.stat, fs.read, ops.ReadFile):
+        with pytest.raises(errors.InvalidArgumentError, match=":///"):
+            function(uri)

@@ -31,7 +31,7 @@ def test_a_scheme_is_taken_until_it_is_unregistered():
     fs.unregister("again")
 
 
-@pytest.mark.parametrize("scheme", ["", "mem://", "my_fs", "my-fs", "3d", "mem\n", None])
+@pytest.mark.parametrize("scheme", ["", "m", "mem://", "my_fs", "my-fs", "3d", "mem\n", None])
 def test_a_scheme_that_the_runtime_could_not_parse_is_refused(scheme):
     with pytest.raises(errors.InvalidArgumentError, match="letter"):
         fs.register(scheme, Faulty())
@@ -88,3 +88,17 @@ def test_archives_are_read_only(tmp_path, kind):
             (fs.mkdir, f"{scheme}e"),
         ]
         assert {code(*each) for each in changes} == {Code.PERMISSION_DENIED}
+
+
+def test_members_are_found_however_the_archive_spells_them(tmp_path):
+    (tmp_path / "model/d").mkdir(parents=True)
+    (tmp_path / "model/d/f").write_text("x")
+    with tarfile.open(tmp_path / "a.tar.gz", "w:gz") as archive:
+        archive.add(tmp_path / "model", ".")
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("./d/f", "x")
+    for kind, name in ("tar", "a.tar.gz"), ("zip", "a.zip"):
+        with registered(fsspec.filesystem(kind, fo=str(tmp_path / name))) as scheme:
+            assert (fs.listdir(scheme), fs.listdir(f"{scheme}d")) == (["d"], ["f"])
+            assert ops.ReadFile(f"{scheme}d/f").item() == b"x"
+            assert not fs.exists(f"{scheme}f")

@@ -1,37 +1,65 @@
 """Replacing a local file all at once."""
 
 import contextlib
+import errno
+import io
 import os
-import shutil
-import weakref
+import stat
 
 from tfcffi.capi import process
 
 DRAFT_PREFIX = ".tfcffi-draft-"
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND
+# The process that each unpublished draft belongs to, by name.
+_unfinished: dict[str, int] = {}
 
 
 def draft_beside(path: str) -> str:
     """An unused name in the same directory as `path`."""
-    return os.path.join(os.path.dirname(path), DRAFT_PREFIX + os.urandom(8).hex())
+    return path[: path.rfind("/") + 1] + DRAFT_PREFIX + os.urandom(8).hex()
+
+
+def _existing(path: str, follow_symlinks: bool) -> os.stat_result | None:
+    try:
+        return os.stat(path, follow_symlinks=follow_symlinks)
+    except FileNotFoundError:
+        return None
+
+
+def _inherit(descriptor: int, old: os.stat_result) -> None:
+    """Give a new file an old one's permissions, and its group and owner where that is allowed."""
+    new = os.fstat(descriptor)
+    if (new.st_uid, new.st_gid) != (old.st_uid, old.st_gid):
+        with contextlib.suppress(OSError):
+            os.fchown(descriptor, -1, old.st_gid)
+            os.fchown(descriptor, old.st_uid, -1)
+    if new.st_mode != old.st_mode:
+        os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
 
 
 class Draft:
-    """A file called `name` that takes the place of `path` when a `with` block ends well."""
+    """An open `file` called `name`, which takes the place of `path` if a `with` block ends well."""
 
     _pending = False
 
     def __init__(self, path: str) -> None:
-        self.name, self._process = path, os.getpid()
-        if os.path.exists(path) and not os.path.isfile(path):  # Such as a pipe or a device.
+        self.name = self._target = path if path.startswith("/") else os.path.join(os.getcwd(), path)
+        old = _existing(path, follow_symlinks=False)
+        if old and stat.S_ISLNK(old.st_mode):
+            self._target, old = os.path.realpath(path), _existing(path, follow_symlinks=True)
+        if old and not stat.S_ISREG(old.st_mode):  # Such as a pipe or a device.
+            self.file = io.FileIO(path, "w")
             return
-        self._target = os.path.realpath(path)
+        if old and not os.access(path, os.W_OK, effective_ids=True):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
         self.name, self._pending = draft_beside(self._target), True
-        _drafts.add(self)
+        _unfinished[self.name] = os.getpid()
         try:
-            open(self.name, "xb").close()
-            with contextlib.suppress(FileNotFoundError):
-                os.close(os.open(self._target, os.O_WRONLY))  # A read-only file must refuse.
-                shutil.copymode(self._target, self.name)
+            # A private file's draft is private from its first moment.
+            descriptor = os.open(self.name, _CREATE, old.st_mode & 0o777 if old else 0o666)
+            self.file = io.FileIO(descriptor, "w")
+            if old:
+                _inherit(descriptor, old)
         except BaseException:
             self.discard()
             raise
@@ -41,12 +69,12 @@ class Draft:
         if self._pending:
             os.replace(self.name, self._target)
             self._pending = False
+            _unfinished.pop(self.name, None)
 
     def discard(self) -> None:
         """Delete the draft, unless it was published or belongs to the parent of this fork."""
-        if self._pending and self._process == os.getpid():
-            with contextlib.suppress(OSError):
-                os.remove(self.name)
+        if self._pending:
+            _discard(self.name)
 
     __del__ = discard
 
@@ -55,16 +83,23 @@ class Draft:
 
     def __exit__(self, failure: object, *details: object) -> None:
         try:
+            self.file.close()
             if failure is None:
                 self.publish()
         finally:
             self.discard()
 
 
+def _discard(name: str) -> None:
+    if _unfinished.get(name) == os.getpid():
+        with contextlib.suppress(OSError):
+            os.remove(name)
+    _unfinished.pop(name, None)
+
+
 def _discard_unfinished() -> None:
-    for draft in list(_drafts):
-        draft.discard()
+    for name in list(_unfinished):
+        _discard(name)
 
 
-_drafts: weakref.WeakSet[Draft] = weakref.WeakSet()
 process.before_exit(_discard_unfinished, last=True)

@@ -1,10 +1,12 @@
 """The runtime's own file API, for local paths and for every scheme that the runtime knows."""
 
 import contextlib
+import functools
+import io
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from tfcffi import errors
@@ -36,9 +38,6 @@ class Server(Protocol):
     def apply_and_close(self, op: Any, inputs: Sequence[Any], apply: Callable[..., Any]) -> Any:
         """Apply an op that never closes the file it writes, and store that only if it succeeds."""
 
-    def closing(self, uri: str) -> contextlib.AbstractContextManager[None]:
-        """Store what a kernel left open at `uri` if the block succeeds, and raise on failure."""
-
 
 servers: dict[str, Server] = {}
 
@@ -53,7 +52,12 @@ class Stat(NamedTuple):
 
 def split_scheme(path: AnyPath) -> tuple[str, str]:
     """A path's scheme, which is "" if it has none, and what follows the "://"."""
-    text = os.fsdecode(c_string(path))
+    return _split(path if type(path) is str else os.fsdecode(c_string(path)))
+
+
+@functools.lru_cache(maxsize=1024)
+def _split(text: str) -> tuple[str, str]:
+    c_string(text)
     uri = _URI.fullmatch(text)
     return (uri[1], uri[2]) if uri else ("", text)
 
@@ -80,8 +84,8 @@ def parent(path: AnyPath) -> str:
 
 def _run(function: Callable[..., _Result], path: AnyPath, *arguments: Any) -> _Result:
     """Call `function` with the encoded path. Remote storage can stall, so Ctrl-C ends that wait."""
-    # A server's waits are Python's own, which hear it.
-    if local_path(path) is not None or split_scheme(path)[0] in servers:
+    _, local, server = _route(path)
+    if server or local is not None:  # A server's waits are Python's own, which hear it.
         return function(c_string(path), *arguments)
     return in_background(function, c_string(path), *arguments)
 
@@ -90,16 +94,18 @@ def _call(function: Callable[..., Any], path: AnyPath, *arguments: Any) -> Any:
     return _run(lambda encoded: checked(function, encoded, *arguments), path)
 
 
-@contextlib.contextmanager
-def _as_runtime_errors(path: AnyPath) -> Iterator[None]:
-    """Raise the operating system's errors as the runtime itself would have."""
-    try:
-        yield
-    except OSError as error:
-        if not error.errno or isinstance(error, errors.Error):
-            raise
-        code = code_of_errno(error.errno)
-        raise errors.for_code(code)(f"{os.fsdecode(path)}; {error.strerror}") from None
+def _route(path: AnyPath) -> tuple[str, str | None, Server | None]:
+    """A path as text, its local name if it has one, and its server if it has one."""
+    text = path if type(path) is str else os.fsdecode(c_string(path))
+    server = servers.get(split_scheme(text)[0])
+    return text, None if server else local_path(text), server
+
+
+def _runtime_error(error: OSError, path: AnyPath) -> Exception:
+    """One of the operating system's errors as the runtime itself would have given it."""
+    if not error.errno:
+        return error
+    return errors.for_code(code_of_errno(error.errno))(f"{os.fsdecode(path)}; {error.strerror}")
 
 
 def code_of_errno(number: int) -> errors.Code:
@@ -112,12 +118,21 @@ def code_of_errno(number: int) -> errors.Code:
 
 def read(path: AnyPath) -> bytes:
     """The contents of a file."""
-    local = local_path(path)
-    if local is not None:
-        with _as_runtime_errors(path), open(local, "rb") as file:
-            return file.read()
-    server = servers.get(split_scheme(path)[0])
-    return server.read(os.fsdecode(path)) if server else _run(_read_with_op, path)
+    text, local, server = _route(path)
+    if server:
+        return server.read(text)
+    if local is None:
+        return _run(_read_with_op, path)
+    try:
+        return read_local(local)
+    except OSError as error:
+        raise _runtime_error(error, text) from None
+
+
+def read_local(path: str) -> bytes:
+    """The contents of a local file, with the operating system's errors."""
+    with io.FileIO(path) as file:
+        return file.readall()
 
 
 def _read_with_op(path: bytes) -> bytes:
@@ -138,22 +153,31 @@ def _read_with_op(path: bytes) -> bytes:
 
 def write(path: AnyPath, data: bytes | bytearray | memoryview | str) -> None:
     """Create or replace a file, with text as UTF-8. If this fails, the old file stays whole."""
-    contents = ffi.from_buffer(data.encode() if isinstance(data, str) else data)
-    local, server = local_path(path), servers.get(split_scheme(path)[0])
+    view = memoryview(data.encode() if isinstance(data, str) else data)
+    if view.format == "O":
+        raise errors.DTypeError("An array of Python objects holds only their addresses")
+    contents = view.cast("B") if view.nbytes else memoryview(b"")
+    text, local, server = _route(path)
     if server:
-        server.write(os.fsdecode(path), memoryview(ffi.buffer(contents)))
+        server.write(text, contents)
     elif local is None:
         _run(_write_with_runtime, path, contents)
     else:
-        with _as_runtime_errors(path), Draft(local) as draft, open(draft.name, "wb") as file:
-            file.write(ffi.buffer(contents))
+        try:
+            with Draft(local) as draft:
+                while contents:
+                    contents = contents[draft.file.write(contents) :]
+        except OSError as error:
+            raise _runtime_error(error, text) from None
 
 
-def _write_with_runtime(path: bytes, contents: Any) -> None:
+def _write_with_runtime(path: bytes, contents: memoryview) -> None:
     file = ffi.new("TF_WritableFileHandle **")
     checked(lib.TF_NewWritableFile, path, file)
     try:
-        checked(lib.TF_AppendWritableFile, file[0], contents, len(contents))
+        # Python crashes if it collects a memoryview that is still lent, as a traceback can make it.
+        with ffi.from_buffer(contents) as pointer:
+            checked(lib.TF_AppendWritableFile, file[0], pointer, len(contents))
     except BaseException:
         with contextlib.suppress(Exception):
             checked(lib.TF_CloseWritableFile, file[0])
@@ -163,18 +187,8 @@ def _write_with_runtime(path: bytes, contents: Any) -> None:
 
 def apply_and_close(op: Any, inputs: Sequence[Any], apply: Callable[..., Any]) -> Any:
     """The guard of ops that never close the file they write, and so would miss a failure."""
-    for server in servers.values():
-        return server.apply_and_close(op, inputs, apply)
-    return apply(op, inputs)
-
-
-def closing(path: Any) -> contextlib.AbstractContextManager[None]:
-    """A block for an op that writes `path` but never closes it, and so would miss a failure."""
-    if servers and hasattr(path, "item"):
-        with contextlib.suppress(TypeError, ValueError):  # A graph's outputs have no value yet.
-            path = path.item()
-    server = servers.get(split_scheme(path)[0]) if isinstance(path, str | bytes) else None
-    return server.closing(os.fsdecode(path)) if server else contextlib.nullcontext()
+    server = next(iter(servers.values()), None)
+    return server.apply_and_close(op, inputs, apply) if server else apply(op, inputs)
 
 
 def stat(path: AnyPath) -> Stat:
@@ -258,8 +272,10 @@ def rmtree(path: AnyPath) -> None:
         _call(lib.TF_DeleteRecursively, path, ffi.new("int64_t *"), ffi.new("int64_t *"))
         return
     # The runtime's own walk would empty the directories that links point to.
-    with _as_runtime_errors(path):
+    try:
         if os.path.isdir(local) and not os.path.islink(local.rstrip("/")):
             shutil.rmtree(local)
         else:
             os.remove(local.rstrip("/"))
+    except OSError as error:
+        raise _runtime_error(error, path) from None

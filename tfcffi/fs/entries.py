@@ -8,7 +8,17 @@ from tfcffi.errors import UnimplementedError
 
 # fsspec fixes only a name, a size and a type. These are the other fields that filesystems give.
 _TIME_FIELDS = ("mtime", "LastModified", "last_modified", "created")
-_VERSION_FIELDS = ("generation", "ETag", "etag", "ino", "CRC", *_TIME_FIELDS)
+_VERSION_FIELDS = (
+    "generation",
+    "ETag",
+    "etag",
+    "ino",
+    "CRC",
+    "sha",
+    "modify",
+    "modificationTime",
+    *_TIME_FIELDS,
+)
 
 
 class Entry(NamedTuple):

@@ -51,6 +51,8 @@ class GCS(ObjectStorage):
             raise InvalidArgumentError(
                 f'append_mode is "rewrite" or "compose", not {append_mode!r}'
             )
+        # gcsfs would probe the machine's metadata server, and has no argument to stop it.
+        os.environ.setdefault("GCSFS_NO_TELEMETRY", "1")
         client = require("gcsfs.core", "gcs").GCSFileSystem
         self.can_extend = (append_mode or os.environ.get("GCS_APPEND_MODE")) == "compose"
         self.read_ahead = _setting("GCS_READ_CACHE_BLOCK_SIZE_MB", 64) * _MB
@@ -62,9 +64,6 @@ class GCS(ObjectStorage):
         stat_cache = stat_cache or ExpiringCache(
             _setting("GCS_STAT_CACHE_MAX_AGE", 5), _setting("GCS_STAT_CACHE_MAX_ENTRIES", 1024)
         )
-        if options.get("endpoint_url"):
-            # gcsfs would also probe the machine's metadata server, and has no argument to stop it.
-            os.environ.setdefault("GCSFS_NO_TELEMETRY", "1")
         filesystem = client(**{"use_listings_cache": False, "consistency": "size", **options})
         super().__init__(scheme, filesystem, block_cache, stat_cache)
         register(scheme, self)

@@ -42,6 +42,9 @@ class ObjectStorage(Storage):
                 return
         super().upload(local, path)
 
+    def _is_link(self, path: str) -> bool:
+        return False
+
     _move = Storage._copy_and_delete
 
     def rename(self, source: str, target: str) -> None:

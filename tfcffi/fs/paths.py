@@ -1,5 +1,6 @@
 """URIs, and the paths inside a filesystem that they name."""
 
+import functools
 import posixpath
 from collections.abc import Iterator
 
@@ -7,6 +8,7 @@ from tfcffi.core.files import split_scheme
 from tfcffi.errors import InvalidArgumentError
 
 
+@functools.lru_cache(maxsize=1024)
 def translate_name(uri: str) -> str:
     """A path without its scheme, and normalised. A URI's host becomes the first component."""
     scheme, path = split_scheme(uri)

@@ -3,7 +3,6 @@
 import itertools
 import os
 import threading
-from collections.abc import Callable
 from typing import Any
 
 from tfcffi.capi import ffi, lib
@@ -19,16 +18,12 @@ from tfcffi.errors import (
 from tfcffi.fs import staging
 from tfcffi.fs.codes import as_answer, code_of
 from tfcffi.fs.globs import matching_paths, visible_children
-from tfcffi.fs.paths import translate_name
-from tfcffi.fs.readers import BytesReader, Reader, changed
+from tfcffi.fs.readers import BytesReader, Reader
 from tfcffi.fs.storage import Storage
 from tfcffi.fs.writers import NullWriter, Writer
 
 storages: dict[str, Storage] = {}
 open_files: dict[int, Any] = {}
-# By URI, a function that is offered each writer that the runtime lets go, and may take it over.
-holders: dict[str, Callable[[Writer], bool]] = {}
-_tickets: dict[int, str] = {}
 _file_numbers = itertools.count(1)
 _last_sized = threading.local()
 
@@ -47,18 +42,18 @@ class Request:
     """One call about a URI. Methods are named as in TF_FilesystemOps, and may fill in `data`."""
 
     def __init__(self, uri: str, data: Pointer = None) -> None:
-        self.uri, self.data, self.path = uri, data, translate_name(uri)
+        self.uri, self.data = uri, data
         self.scheme, self.rest = split_scheme(uri)
         try:
             self.storage = storages[self.scheme]
         except KeyError:
             raise FailedPreconditionError(f"{self.scheme}:// has been unregistered") from None
+        self.path = self.storage.path(uri)
 
-    def _give_file(self, file: Reader | Writer) -> int:
+    def _give_file(self, file: Reader | Writer) -> None:
         number = next(_file_numbers)
         open_files[number] = file
         ffi.cast("intptr_t *", self.data)[0] = number
-        return number
 
     def _give_names(self, names: list[str]) -> int:
         array = ffi.cast(
@@ -88,15 +83,7 @@ class Request:
             region.data, region.length = _allocated(lib.tfcffi_fs_allocate_region(size)), size
             return memoryview(ffi.buffer(region.data, size))
 
-        self.read_whole(allocate)
-
-    def read_whole(self, allocate: Callable[[int], memoryview]) -> None:
-        """Read the file into the memory that `allocate` gives for its size."""
-        self.storage.forget_stat(self.path)
-        with self.storage.open_reader(self.path) as reader:
-            reader.announced = size = reader.size()
-            if reader.read_into(0, allocate(size)) != size:
-                raise changed(self.uri)
+        self.storage.read_whole(self.path, allocate)
 
     def create_dir(self) -> None:
         self.storage.create_directory(self.path)
@@ -120,10 +107,10 @@ class Request:
             raise failures[0][1]
 
     def rename_file(self) -> None:
-        self.storage.rename(self.path, translate_name(_text(self.data)))
+        self.storage.rename(self.path, self.storage.path(_text(self.data)))
 
     def copy_file(self) -> None:
-        self.storage.copy(self.path, translate_name(_text(self.data)))
+        self.storage.copy(self.path, self.storage.path(_text(self.data)))
 
     def flush_caches(self) -> None:
         self.storage.flush_caches()
@@ -172,21 +159,24 @@ class StagedRequest(Request):
             staging.commit(self.suffix.removesuffix(staging.COMMIT))
             self._give_file(NullWriter(self.storage, self.path))
         else:
-            _tickets[self._give_file(self.storage.open_writer(self.path))] = self.suffix
+            writer = self.storage.open_writer(self.path)
+            writer.ticket = self.suffix
+            self._give_file(writer)
+
+
+def _drop(number: int) -> None:
+    """Let go of a file. The shim repeats this if Ctrl-C cuts it short."""
+    file = open_files.get(number)
+    if isinstance(file, Writer) and file.ticket:
+        staging.set_aside(file.ticket, file)
+    elif file is not None:
+        file.drop()
+    open_files.pop(number, None)
 
 
 def _on_file(operation: bytes, number: int, data: Pointer, offset: int, size: int) -> Any:
-    file = open_files.get(number)
     if operation == b"drop":
-        if file is not None:
-            hold = holders.get(file.uri) if isinstance(file, Writer) else None
-            if number in _tickets:
-                staging.set_aside(_tickets[number], file)
-                del _tickets[number]
-            elif hold is None or not hold(file):
-                file.drop()
-            del open_files[number]
-        return 0
+        return _drop(number)
     file = open_files[number]
     if operation == b"read":
         return file.read_into(offset, memoryview(ffi.buffer(data, size))) if size else 0

@@ -50,18 +50,17 @@ def register(
     """Serve "scheme://path" from an fsspec filesystem, for every op, model and checkpoint.
 
     Args:
-        scheme: Letters, digits and dots, starting with a letter. It must not be taken.
+        scheme: A letter and then one or more letters, digits or dots. It must not be taken.
         filesystem: An fsspec filesystem, or a `GCS`.
         block_cache: Keeps files' contents in memory.
         stat_cache: Keeps files' sizes and signatures, so others' changes may be seen late.
     """
-    if not isinstance(scheme, str) or not re.fullmatch(files.SCHEME, scheme):
+    # The runtime would accept a single letter, and then take its URIs for local paths.
+    if not isinstance(scheme, str) or len(scheme) < 2 or not re.fullmatch(files.SCHEME, scheme):
         raise InvalidArgumentError(
-            f'A scheme is a letter and then letters, digits or dots, with no "://"; got {scheme!r}'
+            "A scheme is a letter and then one or more letters, digits or dots, "
+            f'with no "://"; got {scheme!r}'
         )
-    for cache, kind in ((block_cache, BlockCache), (stat_cache, ExpiringCache)):
-        if not isinstance(cache, kind | None):
-            raise DTypeError(f"Expected a tfcffi.fs.{kind.__name__}, got {cache!r}")
     if not isinstance(filesystem, Storage):
         storage = _storage_class(filesystem)(scheme, filesystem, block_cache, stat_cache)
     elif block_cache or stat_cache:

@@ -4,17 +4,18 @@ import contextlib
 import glob
 import os
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from tfcffi.capi import ffi
 from tfcffi.core.drafts import draft_beside
-from tfcffi.errors import AlreadyExistsError, FailedPreconditionError
+from tfcffi.errors import AlreadyExistsError, DTypeError, FailedPreconditionError
 from tfcffi.fs.blocks import BlockCache
 from tfcffi.fs.entries import Entry, entry_of
 from tfcffi.fs.expiring import ExpiringCache
 from tfcffi.fs.extras import require
-from tfcffi.fs.paths import lineage
-from tfcffi.fs.readers import PIECE, RangeReader, Reader
+from tfcffi.fs.paths import lineage, translate_name
+from tfcffi.fs.readers import PIECE, RangeReader, Reader, changed
 from tfcffi.fs.writers import SpoolWriter, Writer
 
 
@@ -48,10 +49,18 @@ class Storage:
         block_cache: BlockCache | None = None,
         stat_cache: ExpiringCache | None = None,
     ) -> None:
+        for cache, kind in ((block_cache, BlockCache), (stat_cache, ExpiringCache)):
+            if not isinstance(cache, kind | None):
+                raise DTypeError(f"Expected a tfcffi.fs.{kind.__name__}, got {cache!r}")
         self.scheme, self.filesystem = scheme, filesystem
         self.block_cache, self.stat_cache = block_cache, stat_cache
         protocols = protocols_of(filesystem)
         self._protocol = scheme if scheme in protocols else protocols[0]
+        self._keeps_local_copies = hasattr(type(filesystem), "pop_from_cache")
+
+    def path(self, uri: str) -> str:
+        """The path that a URI names."""
+        return translate_name(uri)
 
     def uri(self, path: str) -> str:
         """What users call a path."""
@@ -66,9 +75,10 @@ class Storage:
         """Drop what the caches hold of a path, and of the directories that it may imply."""
         if self.block_cache is not None:
             self.block_cache.remove(self.uri(path))
-        for each in lineage(path):
-            self.forget_stat(each)
-        if hasattr(type(self.filesystem), "pop_from_cache"):
+        if self.stat_cache is not None:
+            for each in lineage(path):
+                self.forget_stat(each)
+        if self._keeps_local_copies:
             self._drop_local_copy(self.name(path))
 
     def _drop_local_copy(self, name: str) -> None:
@@ -148,6 +158,27 @@ class Storage:
     def open_reader(self, path: str) -> Reader:
         """Open a file for reading."""
         return RangeReader(self, path, self.file_entry(path))
+
+    def read_whole(self, path: str, allocate: Callable[[int], memoryview]) -> None:
+        """Read the latest version of a file into the memory that `allocate` gives for its size."""
+        self.forget_stat(path)
+        with self.open_reader(path) as reader:
+            reader.announced = size = reader.size()
+            if reader.read_into(0, allocate(size)) != size:
+                raise changed(reader.uri)
+
+    def read(self, path: str) -> bytes:
+        """The contents of a file."""
+        contents = b""
+
+        def allocate(size: int) -> memoryview:
+            # Filling new bytes before anyone sees them, as C code does, saves a copy of the file.
+            nonlocal contents
+            contents = bytes(size)
+            return memoryview(ffi.buffer(ffi.from_buffer(contents)))
+
+        self.read_whole(path, allocate)
+        return contents
 
     def open_writer(self, path: str, append: bool = False) -> Writer:
         """Open a file to replace it, or to add to it."""
@@ -267,7 +298,10 @@ class Storage:
         return failures
 
     def _is_link(self, path: str) -> bool:
-        return False
+        try:
+            return bool(self.filesystem.info(self.name(path)).get("islink"))
+        except FileNotFoundError:
+            return False
 
     def _remove_file(self, path: str) -> None:
         with self._changing(path):

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 class Writer:
     """An open file that has `position` bytes. Once abandoned, it stores nothing more."""
 
+    ticket = ""  # If set, the file is stored only when `staging` says so.
+
     def __init__(self, storage: "Storage", path: str, file: io.FileIO, position: int) -> None:
         self.uri, self.position = storage.uri(path), position
         # `file` has no buffer, which a forked child would write out a second time.
@@ -62,9 +64,10 @@ class Writer:
 
     def drop(self) -> None:
         """Close a file that the runtime has let go. Some kernels rely on this to store theirs."""
+        if self._file.closed:
+            return
         try:
-            if not self._abandoned:
-                self.close()
+            self.close()
         except Exception as error:
             warnings.warn(f"{self.uri} was not written: {error!r}", RuntimeWarning, stacklevel=1)
         finally:
@@ -116,8 +119,8 @@ class LocalWriter(Writer):
 
     def __init__(self, storage: "Storage", path: str, append: bool) -> None:
         self._draft = None if append and os.path.exists(path) else Draft(path)
-        file = open(self._draft.name if self._draft else path, "ab", buffering=0)  # noqa: SIM115
-        super().__init__(storage, path, file, os.fstat(file.fileno()).st_size)
+        file = self._draft.file if self._draft else io.FileIO(path, "a")
+        super().__init__(storage, path, file, 0 if self._draft else os.fstat(file.fileno()).st_size)
         self._stored = None if self._draft else self.position
 
     def sync(self) -> None:

@@ -80,8 +80,8 @@ FS_ON_WRITER(void, sync)
 FS_ON_WRITER(void, close)
 
 static void fs_init(TF_Filesystem *fs, TF_Status *status) {
-    char *root = tfcffi_fs_allocate(strlen(tfcffi_fs_scheme) + sizeof "://");
-    fs->plugin_filesystem = strcat(strcpy(root, tfcffi_fs_scheme), "://");
+    char *root = tfcffi_fs_allocate(strlen(tfcffi_fs_scheme) + sizeof ":///");
+    fs->plugin_filesystem = strcat(strcpy(root, tfcffi_fs_scheme), ":///");
 }
 static void fs_cleanup(TF_Filesystem *fs) { free(fs->plugin_filesystem); }
 static void fs_flush_caches(const TF_Filesystem *fs) {
