@@ -190,11 +190,14 @@ class Link:
             if self._address:
                 raise FailedPreconditionError("Only a context that has no cluster yet can join one")
             self._has_joined = True
-            with self._changing_members({}, timeout), _keeping_sigterm():
-                with self._serving(own, address) as members[own]:
-                    definition = spec.server_def(members, own, config)
-                    arguments = context._live_pointer(), definition, len(definition)
-                    interrupts.in_background(checked, lib.TFE_EnableCollectiveOps, *arguments)
+            with (
+                self._changing_members({}, timeout),
+                _keeping_sigterm(),
+                self._serving(own, address) as members[own],
+            ):
+                definition = spec.server_def(members, own, config)
+                arguments = context._live_pointer(), definition, len(definition)
+                interrupts.in_background(checked, lib.TFE_EnableCollectiveOps, *arguments)
             self.watchdog.watch(others, timeout)
             self._others = others
         return Coordinator(context, str(own), [*map(str, sorted(members))], timeout)

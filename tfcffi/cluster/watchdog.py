@@ -99,7 +99,7 @@ class Watchdog:
         self.streams.discard(executor)
 
     def abandon_faulty(self) -> list[str]:
-        """Fail what is queued for tasks that are silent or refuse connections, and describe them."""
+        """Fail what is queued for tasks that are silent or gone, and describe them."""
         found = []
         for member in self._members[:]:
             fault = sockets.silence(member.address, _RECUT_SECONDS)

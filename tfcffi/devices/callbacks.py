@@ -1,5 +1,6 @@
 """A custom device as the runtime knows it, and the callbacks through which the C API reaches it."""
 
+import functools
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
@@ -54,9 +55,7 @@ class Registration:
         struct = ffi.new("TFE_CustomDevice *", methods)  # This zeroes the fields left out.
         key = ffi.cast("void *", next(self.keys))
         checked(lib.TFE_RegisterCustomDevice, self.pointer, struct[0], self.c_name, key)
-        _registrations[serial] = weakref.ref(
-            self, lambda _, known=_registrations: known.pop(serial)
-        )  # type: ignore[misc]
+        _registrations[serial] = weakref.ref(self, functools.partial(_registrations.pop, serial))
 
     def kind(self, dtype: DType) -> Kind:
         """The kind of the device's tensors of a dtype."""

@@ -10,9 +10,12 @@ from typing import Any, Literal
 import numpy as np
 
 from tfcffi import ops
+from tfcffi.capi import lib
+from tfcffi.capi.ownership import address
 from tfcffi.core import device_names, dtypes
 from tfcffi.core.caching import remember
 from tfcffi.core.shapes import Shape
+from tfcffi.core.status import checked
 from tfcffi.devices import routing
 from tfcffi.devices.custom import CustomDevice
 from tfcffi.devices.device_op import DeviceOp
@@ -26,7 +29,7 @@ from tfcffi.eager.context import Context, current_context
 from tfcffi.eager.executor import Executor
 from tfcffi.eager.plan import can_block
 from tfcffi.eager.scope import EagerScope
-from tfcffi.eager.tensor import Tensor
+from tfcffi.eager.tensor import Tensor, wrap
 from tfcffi.errors import DTypeError, InvalidArgumentError, UnimplementedError
 
 Reduction = Literal["sum", "mean", "prod", "min", "max"]
@@ -83,7 +86,7 @@ class ParallelDevice(CustomDevice):
             raise InvalidArgumentError(f"Cannot pack a tensor that is already on {self.name}")
         if len({each.dtype for each in values}) > 1:
             raise DTypeError(f"Cannot pack different dtypes: {[each.dtype for each in values]}")
-        return self._differentiable(self._packed, values, self._unpacked_gradient)  # type: ignore[no-any-return]
+        return _recorded(values, [self._packed(values)], self._unpacked_gradient)[0]
 
     def unpack(self, tensor: Any) -> list[Tensor]:
         """The value on each component, of a tensor or variable on this device."""
@@ -99,7 +102,7 @@ class ParallelDevice(CustomDevice):
                 ]
             )
 
-        return list(self._differentiable(lambda _: parts, [tensor], gradient))
+        return _recorded([tensor], parts, lambda *gradients: [gradient(*gradients)])
 
     def broadcast(self, value: Any) -> Tensor:
         """A tensor on this device with the same ordinary value on every component."""
@@ -111,8 +114,8 @@ class ParallelDevice(CustomDevice):
         parts = self.unpack(tensor)
         with self._unplaced(), placement.device(self.components[0]):
             if parts[0].shape == ():
-                return ops.Pack(parts, axis)  # type: ignore[no-any-return]
-            return ops.ConcatV2(parts, axis) if parts[1:] else parts[0]  # type: ignore[no-any-return]
+                return ops.Pack(parts, axis)
+            return ops.ConcatV2(parts, axis) if parts[1:] else parts[0]
 
     def all_reduce(self, tensor: Any, reduction: Reduction = "sum") -> Any:
         """The elementwise reduction over the components, on each of them.
@@ -211,7 +214,7 @@ class ParallelDevice(CustomDevice):
         first, *others = shapes = {each.shape for each in payload}
         if not others:
             return first
-        if None in shapes or len({*map(len, shapes)}) > 1:  # type: ignore[comparison-overlap]
+        if None in shapes or len({*map(len, shapes)}) > 1:
             return None
         return tuple(
             sizes[0] if len({*sizes}) == 1 else None for sizes in zip(*shapes, strict=True)
@@ -234,7 +237,7 @@ class ParallelDevice(CustomDevice):
     def _unplaced(self) -> Any:
         return scope.using(scope.changed_scope(context=self._registered().context, device=""))
 
-    def _packed(self, *values: Any) -> Tensor:
+    def _packed(self, values: list[Any]) -> Tensor:
         context, parts = self._registered().context, []
         for value, component in zip(values, self.components, strict=True):
             if type(value) is not Tensor:
@@ -244,23 +247,38 @@ class ParallelDevice(CustomDevice):
             if value.context is not context:
                 value = creation.move_to_context(value, context)
             if value.dtype is not dtypes.resource and value.device != component:
-                with scope.using(EagerScope(scope.Settings(context, component))):
-                    value = value.to(component)
+                value = value._copy_to(component, EagerScope(scope.Settings(context, component)))
             parts.append(value)
         return self.wrap(tuple(parts), values[0].dtype)
 
     def _unpacked_gradient(self, gradient: Tensor) -> list[Tensor]:
         return self.unpack(gradient) if self.holds(gradient) else [gradient] * len(self.components)
 
-    @staticmethod
-    def _differentiable(
-        function: Callable[..., Any], inputs: list[Any], gradient: Callable[..., Any]
-    ) -> Any:
-        if type(scope.current_scope()) is EagerScope:
-            return function(*inputs)
-        from tfcffi.autodiff.custom import custom_gradient
 
-        return custom_gradient(lambda *values: (function(*values), gradient))(*inputs)
+def _recorded(
+    inputs: list[Tensor], outputs: Sequence[Tensor], gradient: Callable[..., Any]
+) -> list[Tensor]:
+    """`outputs`, as a step that any recording tapes differentiate with `gradient`."""
+    if type(scope.current_scope()) is EagerScope:
+        return list(outputs)
+    from tfcffi.autodiff import observing, records, values
+
+    outputs = [*map(_alias, outputs)]  # Tapes tell tensors apart by identity.
+    rule = records.Rule(
+        lambda op, *seeds: gradient(*values.filled(seeds, op.outputs)), records.OUTPUT_SHAPES
+    )
+    for each in observing.observed_scopes():
+        each.observer.note(each.inner, observing.IDENTITY, rule, inputs, outputs)
+    return outputs
+
+
+def _alias(tensor: Tensor) -> Tensor:
+    handle = checked(lib.TFE_TensorHandleCopySharingTensor, tensor.pointer)
+    alias = wrap(address(handle), tensor._kind, tensor._shape)
+    for name in ("_keeps", "_origin", "_payload"):
+        if hasattr(tensor, name):
+            setattr(alias, name, getattr(tensor, name))
+    return alias
 
 
 class _Habits:

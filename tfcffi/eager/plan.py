@@ -43,7 +43,7 @@ def can_block(op: Op) -> bool:
 
 
 def _waits_alone(op: Op) -> bool:
-    """Whether an op can block on its worker, and not for a peer that this thread has yet to start."""
+    """Whether an op can block on its worker, other than for a peer that has yet to start."""
     return can_block(op) and not _calls_function(op) and "Collective" not in op.name
 
 

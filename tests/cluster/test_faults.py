@@ -1,0 +1,158 @@
+"""Each runs in a process of its own, whose workers end with it."""
+
+import textwrap
+
+import pytest
+from support import PRELUDE, run_python
+
+SETUP = """
+import os, signal, threading, time, pytest
+from tfcffi.cluster.listening import reserve
+from tfcffi.errors import Error, UnavailableError
+
+cluster = tfc.LocalCluster(2)
+context = tfc.Context(asynchronous={asynchronous}).__enter__()
+context.connect(cluster, timeout={timeout})
+
+def square(task):
+    with tfc.device(cluster.tasks[task]):
+        return ops.Square(tfc.tensor([3.0]))
+
+def later(pid, number, seconds=0.2):
+    threading.Timer(seconds, os.kill, [pid, number]).start()
+
+def fails(action, error=UnavailableError, match="task:1 at 127.0.0.1", within=6):
+    start = time.monotonic()
+    with pytest.raises(error, match=match):
+        action()
+    assert time.monotonic() - start < within
+    if context.asynchronous:
+        try:
+            context.sync()
+        except Error:
+            context.clear_error()
+"""
+either = pytest.mark.parametrize("asynchronous", [False, True])
+
+
+def scenario(code, asynchronous=False, timeout=1.5):
+    setup = SETUP.format(asynchronous=asynchronous, timeout=timeout)
+    assert not run_python(setup + textwrap.dedent(code), prelude=PRELUDE, timeout=60).stderr
+
+
+def test_an_absent_worker_is_named_and_a_later_connect_works():
+    scenario("""
+        closed = reserve()
+        members = {"worker": [cluster.addresses[0], f"127.0.0.1:{closed.getsockname()[1]}"]}
+        for each in (context, tfc.Context()):
+            fails(lambda: each.connect(members, timeout=0.3))
+            each.connect(cluster)
+            with each.as_default():
+                assert square(1).item() == 9
+        later(os.getpid(), signal.SIGINT)
+        fails(lambda: context.connect(members, timeout=50), KeyboardInterrupt, None)
+    """)
+
+
+@either
+def test_work_goes_on_after_a_worker_is_killed_and_replaced(asynchronous):
+    code = """
+        kept, lost = (tfc.Variable(1.0, device=task) for task in cluster.tasks)
+        both = tfc.ParallelDevice(cluster.tasks)
+
+        def train():
+            while True:
+                both.gather(both.all_reduce(both.pack([1.0, 2.0]))).numpy()
+
+        later(cluster.pids[1], signal.SIGKILL)
+        fails(train)
+        fails(lambda: square(1).numpy())
+        assert context.is_alive(cluster.tasks[0]) and not context.is_alive(cluster.tasks[1])
+        cluster.restart(1)
+        context.connect(cluster, timeout=10)
+        assert both.gather(both.all_reduce(both.pack([1.0, 2.0]))).tolist() == [3, 3]
+        assert kept.item() == 1
+        fails(lost.numpy, Error, None)
+        assert square(1).item() == 9
+    """
+    scenario(code, asynchronous)
+
+
+@either
+def test_every_kind_of_wait_for_a_dead_worker_ends(asynchronous):
+    code = """
+        os.kill(cluster.pids[1], signal.SIGKILL)
+        time.sleep(0.1)
+        with tfc.device(cluster.tasks[1]):
+            fails(lambda: ops.Where([True]).shape)
+            fails(lambda: tfc.function(lambda: ops.RandomUniform([], tfc.float32))().item())
+        fails(lambda: (square(1), context.sync()))
+        square(1)
+        context.connect({"worker": cluster.addresses[:1]})
+        assert square(0).item() == 9
+    """
+    scenario(code, asynchronous, timeout=0.7)
+
+
+@either
+def test_a_frozen_worker_times_out_and_works_again_once_thawed(asynchronous):
+    code = """
+        assert square(1).item() == 9
+        os.kill(cluster.pids[1], signal.SIGSTOP)
+        time.sleep(0.1)
+        fails(lambda: square(1).numpy(), match="task:1 .* within 1 s")
+        assert square(0).item() == 9
+        os.kill(cluster.pids[1], signal.SIGCONT)
+        context.connect(cluster, timeout=5)
+        assert square(1).item() == 9
+    """
+    scenario(code, asynchronous, timeout=1)
+
+
+def test_a_slow_op_on_a_healthy_worker_is_left_alone_and_can_be_interrupted():
+    code = """
+        with tfc.device(cluster.tasks[0]):
+            queue = ops.FIFOQueueV2([tfc.float32])
+
+        def take():
+            return ops.QueueDequeueV2(queue, [tfc.float32])[0].item()
+
+        later(os.getpid(), signal.SIGINT)
+        fails(take, KeyboardInterrupt, None)
+        threading.Timer(2, ops.QueueEnqueueV2, [queue, [5.0]]).start()
+        assert take() == 5
+    """
+    scenario(code, timeout=1)
+
+
+@either
+def test_ctrl_c_ends_a_wait_for_a_frozen_worker(asynchronous):
+    code = """
+        assert square(0).item() == square(1).item()
+        os.kill(cluster.pids[1], signal.SIGSTOP)
+        time.sleep(0.1)
+        later(os.getpid(), signal.SIGINT)
+        fails(lambda: square(1).numpy(), KeyboardInterrupt, None)
+        assert square(0).item() == 9
+    """
+    scenario(code, asynchronous, timeout=50)
+
+
+@either
+def test_exit_does_not_wait_for_ever_for_a_frozen_worker(asynchronous):
+    scenario("os.kill(cluster.pids[1], signal.SIGSTOP); x = square(1)", asynchronous, timeout=0.5)
+
+
+def test_a_failing_remote_component_cancels_the_other():
+    scenario("""
+        both = tfc.ParallelDevice(cluster.tasks)
+
+        @tfc.function
+        def step(flag):
+            ops.Assert(flag, ["bad flag"])
+            return both.all_reduce(flag.astype(tfc.float32))
+
+        assert both.gather(step(both.pack([True, True]))).tolist() == [2, 2]
+        fails(lambda: step(both.pack([True, False])), ValueError, "bad flag")
+        assert square(0).item() == 9
+    """)
