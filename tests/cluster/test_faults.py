@@ -6,10 +6,11 @@ import pytest
 from support import PRELUDE, run_python
 
 SETUP = """
-import os, signal, threading, time, pytest
+import faulthandler, os, signal, threading, time, pytest
 from tfcffi.cluster.listening import reserve
 from tfcffi.errors import Error, UnavailableError
 
+faulthandler.dump_traceback_later(15, exit=True)
 cluster = tfc.LocalCluster(2)
 context = tfc.Context(asynchronous={asynchronous}).__enter__()
 context.connect(cluster, timeout={timeout})

@@ -12,6 +12,7 @@ import tfcffi as tfc
 from tfcffi import errors, ops
 from tfcffi.capi import ffi, lib
 from tfcffi.capi.ownership import own
+from tfcffi.core import device_names
 from tfcffi.core.status import checked
 from tfcffi.eager.tensor import adopt
 
@@ -52,7 +53,7 @@ def device(either_context):
 
 def through_c(context, name, inputs, device="", capacity=1):
     op = own(checked(lib.TFE_NewOp, context.pointer, name.encode()), lib.TFE_DeleteOp)
-    checked(lib.TFE_OpSetDevice, op, device.encode())
+    checked(lib.TFE_OpSetDevice, op, device_names.merge("", device).encode())
     for each in inputs:
         if isinstance(each, list):
             checked(lib.TFE_OpAddInputList, op, [item.pointer for item in each], len(each))
@@ -174,7 +175,7 @@ def test_packing_is_up_to_the_device(context):
     with pytest.raises(errors.UnimplementedError):
         tfc.pack_handles([plain.wrap(M), plain.wrap(M)])
     stacking = registered(context, pack=lambda self, tensors: ops.Pack(list(tensors)))
-    assert_same(tfc.pack_handles([stacking.wrap(tfc.tensor(M)), M]), [M, M])
+    assert_same(tfc.pack_handles([stacking.wrap(tfc.tensor(M)), tfc.tensor(M)]), [M, M])
 
 
 def test_the_c_api_reaches_the_same_methods(context):

@@ -154,7 +154,7 @@ def test_an_op_works_after_a_failed_one(context):
     both = tfc.ParallelDevice(["CPU:0", "CPU:1"])
     with both:
         with pytest.raises(errors.Error, match=r"uninitialized|not exist"):
-            ops.ReadVariableOp(ops.VarHandleOp(tfc.float32, ()), tfc.float32)
+            ops.ReadVariableOp(ops.VarHandleOp(tfc.float32, (), shared_name="v"), tfc.float32)
         assert values(both, both.pack([1, 2]) + 1) == [2, 3]
 
 

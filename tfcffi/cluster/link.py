@@ -6,6 +6,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING, Any
 
 from tfcffi.capi import interrupts, lib, process
@@ -22,6 +23,7 @@ from tfcffi.eager.executor import Executor
 from tfcffi.eager.scope import EagerScope
 from tfcffi.errors import (
     Code,
+    DeadlineExceededError,
     Error,
     FailedPreconditionError,
     InvalidArgumentError,
@@ -38,7 +40,7 @@ _MENDING_SECONDS = 0.25
 _SIGNS_OF_A_FAULT = frozenset({Code.UNAVAILABLE, Code.ABORTED, Code.CANCELLED, Code.UNKNOWN})
 
 
-def await_tasks(members: Members, timeout: float) -> None:
+def await_tasks(members: Members, timeout: float, is_moot: Callable[[], bool] = bool) -> None:
     """Wait until each task answers, since they may still be starting."""
     due = time.monotonic() + timeout
     for task, address in members.items():
@@ -46,6 +48,8 @@ def await_tasks(members: Members, timeout: float) -> None:
             raise InvalidArgumentError(f"{task} needs the port that it listens on, not 0")
         sockets.resolve(address)
         while fault := sockets.silence(address, max(due - time.monotonic(), _RETRY_SECONDS)):
+            if is_moot():
+                return
             if time.monotonic() >= due:
                 raise UnavailableError(describe(task, address, fault, timeout))
             time.sleep(_RETRY_SECONDS)
@@ -197,10 +201,31 @@ class Link:
             ):
                 definition = spec.server_def(members, own, config)
                 arguments = context._live_pointer(), definition, len(definition)
-                interrupts.in_background(checked, lib.TFE_EnableCollectiveOps, *arguments)
+                self._enable(arguments, others, timeout)
             self.watchdog.watch(others, timeout)
             self._others = others
         return Coordinator(context, str(own), [*map(str, sorted(members))], timeout)
+
+    def _enable(self, arguments: tuple[Any, ...], others: Members, timeout: float) -> None:
+        """The runtime waits for the other tasks with no timeout, and cannot be called back."""
+        outcome: Future[None] = Future()
+
+        def enable() -> None:
+            try:
+                outcome.set_result(checked(lib.TFE_EnableCollectiveOps, *arguments))
+            except Error as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=enable, name="tfcffi-join", daemon=True).start()
+        try:
+            await_tasks(others, timeout, outcome.done)
+            if not wait([outcome], timeout).done:
+                tasks = ", ".join(map(str, others))
+                raise DeadlineExceededError(f"Not all of {tasks} joined within {timeout:g} s")
+            outcome.result()
+        except BaseException:
+            self.context._close(raising=False)
+            raise
 
     def is_alive(self, task: str) -> bool:
         """See `Context.is_alive`."""

@@ -30,7 +30,7 @@ class Streams:
             self._executors.discard(address(executor))
 
     def fail(self, down: Task) -> None:
-        """Have every executor fetch a tensor from a task that is down. This does not wait."""
+        """Have every executor fetch a tensor from a task that is down."""
         with self._lock:
             for executor in self._executors.copy():
                 if executor in self._executors:  # A collection on this thread may have taken it.

@@ -105,16 +105,23 @@ class Watchdog:
             fault = sockets.silence(member.address, _RECUT_SECONDS)
             if fault and (member.fault or not isinstance(fault, TimeoutError)):
                 member.fault = fault
-                self.streams.fail(member.task)
+                self._abandon(member)
                 found.append(describe(member.task, member.address, fault, member.timeout))
         return found
 
     def _sever(self, down: list[_Member]) -> None:
         members = self._members[:]
         self.severed.update(member.task for member in members if member not in down)
-        for member in down:
-            self.streams.fail(member.task)
         sockets.cut(peer for member in members for peer in member.endpoints)
+        for member in down:
+            self._abandon(member)
+
+    def _abandon(self, member: _Member) -> None:
+        failing = threading.Thread(target=self.streams.fail, args=[member.task], daemon=True)
+        failing.start()
+        while failing.is_alive():  # It waits for a frozen task like any other call.
+            sockets.cut(member.endpoints)
+            failing.join(_RECUT_SECONDS)
 
     def _interrupt(self, key: object) -> None:
         def keep_cutting() -> None:

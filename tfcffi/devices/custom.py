@@ -56,7 +56,8 @@ class CustomDevice:
         payload = self.unwrap(tensor)
         if type(payload) is not Tensor:
             payload = creation.tensor(payload, tensor.dtype)
-        return payload.to(device)  # type: ignore[no-any-return]
+        # A closed context makes no copies, but its tensors can still be read.
+        return payload if tensor.context.closed else payload.to(device)  # type: ignore[no-any-return]
 
     def pack(self, tensors: Sequence[Any]) -> Tensor:
         """One tensor that stands for several; `pack_handles` asks, if one is on this device."""

@@ -201,7 +201,8 @@ class Context(Closeable):
         """Become one task of a cluster in which every task runs a program of its own.
 
         This waits for the others, and returns the store and barriers that they share. Collective
-        ops then span the tasks. What is left out comes from the TF_CONFIG variable.
+        ops then span the tasks. What is left out comes from the TF_CONFIG variable. If the
+        others do not come, the context is closed.
         """
         return self._linked().join(cluster, job, task, timeout)  # type: ignore[no-any-return]
 

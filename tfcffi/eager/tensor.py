@@ -121,9 +121,10 @@ class Tensor(Readable, Value):
     def _copy_to(self, device: str, scope: Scope) -> "Tensor":
         """This value on the device with this canonical name."""
         context = self.context
-        pointer, link, router = context._live_pointer(), context._link, context._router
+        link, router = context._link, context._router
         if router and (copy := router.copy(self, device, scope)) is not None:
             return copy
+        pointer = context._live_pointer()
         remote_device = link.remote_name(device) if link else None
         arguments = lib.TFE_TensorHandleCopyToDevice, pointer, (remote_device or device).encode()
         if link and remote_device:
