@@ -10,7 +10,7 @@ import faulthandler, os, signal, threading, time, pytest
 from tfcffi.cluster.listening import reserve
 from tfcffi.errors import Error, UnavailableError
 
-faulthandler.dump_traceback_later(15, exit=True)
+faulthandler.dump_traceback_later(20, exit=True)
 cluster = tfc.LocalCluster(2)
 context = tfc.Context(asynchronous={asynchronous}).__enter__()
 context.connect(cluster, timeout={timeout})

@@ -103,6 +103,16 @@ def test_a_packed_handle_gives_each_task_its_variable(connected, where):
         assert total(packed).item() == 6
 
 
+def test_a_function_sees_the_assignments_before_it(connected):
+    variable = tfc.Variable(0.0, device=FIRST)
+    read = tfc.function(lambda: variable + 0)
+    for step in range(1, 6):
+        with tfc.device(FIRST):
+            ops.RandomUniform([500_000], tfc.float32)  # Keeps the worker's queue busy.
+        variable.assign_add(1.0)
+        assert read().item() == step
+
+
 def test_a_remote_failure_is_raised_once_and_spares_local_ops(cluster, context):
     context.connect(cluster)
     x = tfc.tensor(M)

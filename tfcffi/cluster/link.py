@@ -1,6 +1,7 @@
 """A context's tie to a cluster: its own server, the membership, and what faults do to its waits."""
 
 import contextlib
+import functools
 import signal
 import threading
 import time
@@ -40,6 +41,9 @@ _MENDING_SECONDS = 0.25
 _SIGNS_OF_A_FAULT = frozenset({Code.UNAVAILABLE, Code.ABORTED, Code.CANCELLED, Code.UNKNOWN})
 
 
+_marker = functools.cache(lambda: Op("Timestamp"))
+
+
 def await_tasks(members: Members, timeout: float, is_moot: Callable[[], bool] = bool) -> None:
     """Wait until each task answers, since they may still be starting."""
     due = time.monotonic() + timeout
@@ -69,7 +73,7 @@ def _keeping_sigterm() -> Iterator[None]:
 def _send_nothing(settings: Settings) -> None:
     with contextlib.suppress(Error):
         settings.context._link._guarded.inside = True  # Its failure is nobody else's concern.
-        EagerScope(settings).apply(Op("NoOp"), [])
+        EagerScope(settings).apply(_marker(), [])
         settings.executor._drained()
     settings.context._forget_plans(lambda plan: plan.executor is settings.executor)
     settings.context._executors.discard(settings.executor)
@@ -127,10 +131,12 @@ class Link:
         self, others: Members, own: Task, wanted: Address | None, timeout: float
     ) -> None:
         context, current = self.context, self._address
-        pointer = context._live_pointer()
+        pointer, config = context._live_pointer(), context.config
+        if others and not config.experimental.collective_group_leader:
+            config.experimental.collective_group_leader = str(spec.leader(others))
 
         def send(function: Any, address: Address) -> None:
-            definition = spec.server_def(others | {own: address}, own, context.config)
+            definition = spec.server_def(others | {own: address}, own, config)
             arguments = pointer, _KEEP_ALIVE_SECONDS, definition, len(definition)
             self.guard(checked, function, *arguments)
 
@@ -243,6 +249,10 @@ class Link:
         task = str(self._task) if is_own_job else "/replica:0/task:0"
         name = device_names.merge(f"{task}/device:CPU:0", device)
         return None if name.startswith(f"{self._task}/") else name
+
+    def confirm(self, device: str, executor: Executor) -> None:
+        """Make a wait on `executor` last until a remote op that has no outputs has really run."""
+        EagerScope(Settings(self.context, device, executor)).apply(_marker(), [])
 
     def guard(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call a function that may wait for other tasks, so that their faults or Ctrl-C end it."""

@@ -10,6 +10,9 @@ from tfcffi import protos
 from tfcffi.cluster import listening, spec
 from tfcffi.errors import InvalidArgumentError
 
+# A blocked op holds a thread of the pool that must also serve the op which would unblock it.
+_SPARE_THREADS = 32
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the options that `serve` reads."""
@@ -54,10 +57,11 @@ def start(arguments: argparse.Namespace) -> tuple[spec.Task, spec.Address]:
 
     # Loading the runtime takes a while, which `--help` and a mistyped option need not wait for.
     from tfcffi.capi import lib, process
-    from tfcffi.core.configs import config_bytes
+    from tfcffi.core.configs import MOST_THREADS, config_bytes
     from tfcffi.core.status import checked
 
-    config = protos.parse(config_bytes(cpu_devices=arguments.cpu_devices), "ConfigProto")
+    threads = min(os.cpu_count() or 1, MOST_THREADS - _SPARE_THREADS) + _SPARE_THREADS
+    config = protos.parse(config_bytes(None, arguments.cpu_devices, None, threads), "ConfigProto")
     if len(members) > 1:
         config.experimental.collective_group_leader = str(spec.leader(members))
     for module in arguments.imports:

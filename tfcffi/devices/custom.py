@@ -57,7 +57,7 @@ class CustomDevice:
         if type(payload) is not Tensor:
             payload = creation.tensor(payload, tensor.dtype)
         # A closed context makes no copies, but its tensors can still be read.
-        return payload if tensor.context.closed else payload.to(device)  # type: ignore[no-any-return]
+        return payload if tensor.context.closed else payload.to(device)
 
     def pack(self, tensors: Sequence[Any]) -> Tensor:
         """One tensor that stands for several; `pack_handles` asks, if one is on this device."""

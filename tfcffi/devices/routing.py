@@ -99,7 +99,9 @@ class Router:
         """The custom device with this canonical name, which may leave out the task."""
         if name in self._by_name or not name.startswith("/device:"):
             return self._by_name.get(name)
-        found = next((own for own in self._by_name.copy().values() if own.name.endswith(name)), None)
+        found = next(
+            (own for own in self._by_name.copy().values() if own.name.endswith(name)), None
+        )
         is_physical = found and any(each.endswith(name) for each in self._context.devices())
         return None if is_physical else found
 

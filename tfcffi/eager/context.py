@@ -141,6 +141,7 @@ class Context(Closeable):
         self._remote_kinds: weakref.WeakValueDictionary[Any, Kind] = weakref.WeakValueDictionary()
         self._executors: weakref.WeakSet[Executor] = weakref.WeakSet()
         self._reported = ""
+        self._collects_metadata = False
         self._random_epoch = 0
         self.executor = Executor(asynchronous=True) if asynchronous else None
         """Queues the ops of an asynchronous context, outside any other Executor's block."""
@@ -248,10 +249,12 @@ class Context(Closeable):
     def enable_run_metadata(self) -> None:
         """Start collecting the graphs of the functions that run."""
         lib.TFE_ContextEnableRunMetadata(self._live_pointer())
+        self._collects_metadata = True
 
     def disable_run_metadata(self) -> None:
         """Stop collecting, and drop what has not been exported."""
         lib.TFE_ContextDisableRunMetadata(self._live_pointer())
+        self._collects_metadata = False
 
     def export_run_metadata(self) -> Any:
         """Wait for queued ops, and take the RunMetadata collected so far."""

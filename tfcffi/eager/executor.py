@@ -36,6 +36,8 @@ class _Queue:
         self.cancellations: dict[Pointer, None] = {}
         self.watchdogs: set[Watchdog] = set()
         self.may_have_failed = False
+        # Whether remote ops, and among them ones with no outputs, were sent since the last wait.
+        self.has_sent = self.has_sent_writes = False
 
     def cancel(self) -> None:
         for cancellation in list(self.cancellations):
@@ -140,6 +142,7 @@ class Executor(Closeable):
     def _drained(self) -> Status:
         status, finishing = Status(), list(self._queue.cancellations)
         self._queue.wait(wait_on, [self], _wait, self.pointer, status)
+        self._queue.has_sent = self._queue.has_sent_writes = False
         if not self._queue.backlog:
             for cancellation in finishing:
                 self._queue.cancellations.pop(cancellation, None)

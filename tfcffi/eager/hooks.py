@@ -55,6 +55,9 @@ class Link(Protocol):
     def remote_name(self, device: str) -> str | None:
         """The full name of a device, if it is on another task. The runtime takes no partial one."""
 
+    def confirm(self, device: str, executor: Executor) -> None:
+        """Make a wait on `executor` last until a remote op that has no outputs has really run."""
+
     def guard(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call a function that may wait for other tasks, so that their faults or Ctrl-C end it."""
 

@@ -11,10 +11,9 @@ from tfcffi.core.status import checked, shim_exception
 from tfcffi.dispatch.op import Op
 from tfcffi.dispatch.scope import Settings
 from tfcffi.dispatch.seeds import seed_attrs
-from tfcffi.eager import onednn
+from tfcffi.eager import onednn, remote
 from tfcffi.eager.cancellation import CancellationManager
 from tfcffi.eager.context import Context, Kind
-from tfcffi.eager.executor import Executor, RoundTripExecutor
 from tfcffi.eager.tensor import Tensor, wrap
 from tfcffi.errors import CancelledError, UnimplementedError
 
@@ -30,21 +29,11 @@ _execute, _new, _unpack, _NULL = lib.tfcffi_execute, ffi.new, ffi.unpack, ffi.NU
 _idle_cancellations: list[CancellationManager] = []
 
 
-def _calls_function(op: Op) -> bool:
-    schema = op.schema
-    return bool(schema.function) or any("func" in attr.type for attr in schema.attr_defs.values())
-
-
 def can_block(op: Op) -> bool:
     """Whether an op can wait for something other than its own arithmetic."""
-    return _calls_function(op) or bool(
+    return remote.calls_function(op) or bool(
         _BLOCKING.search(op.name) or _BLOCKING_PAST_CANCELLATION.search(op.name)
     )
-
-
-def _waits_alone(op: Op) -> bool:
-    """Whether an op can block on its worker, other than for a peer that has yet to start."""
-    return can_block(op) and not _calls_function(op) and "Collective" not in op.name
 
 
 class Plan:
@@ -69,24 +58,13 @@ class Plan:
         self.is_queued = bool(self._runner and self._runner.asynchronous)
         self._has_pending_inputs = any(kind.pending for kind in kinds)
         self._can_block = bool(settings.cancellation) or can_block(op)
-        link = context._link
-        remote_device = link.remote_name(settings.device) if link else None
-        # The op may run on another task, and then returns before its outputs are computed.
-        may_leave = link is not None and (
-            remote_device is not None
-            or _calls_function(op)
-            or any(kind.pending and kind.dtype is dtypes.resource for kind in kinds)
+        self._route = route = remote.route(
+            op, kinds, context, settings, self._runner, can_block(op)
         )
-        self._involves_tasks = may_leave or (link is not None and self._has_pending_inputs)
-        self._input_kinds = set(kinds) if self._involves_tasks else set()
-        self._follows: Executor | None = None
-        if link and self._involves_tasks:
-            self._runner = self._runner or link.executor
-            if may_leave and not self.is_queued and (settings.cancellation or _waits_alone(op)):
-                self._follows, self._runner = self._runner, RoundTripExecutor()
-        queue = self._runner if self.is_queued else None
+        if route:
+            self._runner = route.runner
         self.output_kinds = [
-            context._remote_kind(each, queue) if may_leave else context._kind(each, self.is_queued)
+            route.kind(each) if route else context._kind(each, self.is_queued)
             for each in self.typed.output_dtypes
         ]
         self._has_opaque_outputs = any(
@@ -97,16 +75,16 @@ class Plan:
             or self._has_pending_inputs
             or self._can_block
             or self._ignores_cancellation
-            or self._involves_tasks
+            or self._route
         )
         is_simple = self._is_direct and self.typed.is_single and not self._has_opaque_outputs
         self.kind = self.output_kinds[0] if is_simple else None
         for function in op.functions:
             function.add_to(context)
-        self._pointer = self._build(remote_device or settings.device, len(kinds))
+        self._pointer = self._build((route and route.device) or settings.device, len(kinds))
         self.address = address(self._pointer)
-        if link and self._runner and self._involves_tasks:
-            self._runner._reach(link.watchdog)
+        if route:
+            route.runner._reach(route.link.watchdog)
 
     def _build(self, device: str, input_count: int) -> Pointer:
         encoded = self.typed.encoded | {
@@ -129,7 +107,7 @@ class Plan:
             "attrs": lib.TFE_OpGetAttrs(template),
             "num_inputs": input_count,
             "num_outputs": len(self.output_kinds),
-            "reuse": not self._involves_tasks,
+            "reuse": not self._route,
             # A reused op stays on the device of its last run, but must follow its resources.
             "place_each_time": dtypes.resource in self.typed.input_dtypes
             and len(self.context.devices()) > 1,
@@ -140,8 +118,8 @@ class Plan:
 
     def run(self, inputs: Sequence[Tensor], handles: list[int], settings: Settings) -> Any:
         """Run the op on `inputs`, whose handles these are, and return its packed outputs."""
-        for kind in self._input_kinds:
-            kind.await_dispatch(self._runner)
+        if route := self._route:
+            route.await_earlier_ops(inputs)
         if self._is_direct:
             outputs = self._execute(inputs, handles, _NULL)
         elif (cancellation := settings.cancellation) and cancellation.cancelled:
@@ -149,12 +127,14 @@ class Plan:
         elif self.executor and self.is_queued:
             pointer = self.executor._admit(self._can_block, cancellation) or _NULL
             outputs = self.context._reporting(self._execute, inputs, handles, pointer)
-        elif self._involves_tasks:
+        elif self._route:
             outputs = self.context._await(
                 self._execute_interruptibly, inputs, handles, cancellation
             )
         else:
             outputs = self._execute_interruptibly(inputs, handles, cancellation)
+        if route:
+            route.note_sent(inputs)
         if self._has_opaque_outputs:
             self._pass_on_keeps(inputs, outputs)
         return self.typed.pack(outputs)
@@ -172,9 +152,7 @@ class Plan:
     def _execute_interruptibly(
         self, inputs: Sequence[Tensor], handles: list[int], given: CancellationManager | None
     ) -> list[Tensor]:
-        if self._follows:
-            self._follows.wait()
-        if self._has_pending_inputs and not self._involves_tasks:
+        if self._has_pending_inputs and not self._route:
             for each in inputs:
                 if each._kind.pending:
                     each._query(lib.TFE_TensorHandleGetStatus)
@@ -204,6 +182,7 @@ class Plan:
             if keeps and output.dtype.category == "opaque":
                 output._keeps = keeps
             if output.dtype is dtypes.variant:
-                output._origin = self.op, ()  # `iterate` reads a dataset's element types from it.
+                # `iterate` reads a dataset's element types from these.
+                output._origin = self.op, tuple(inputs) if "Dataset" in self.op.name else ()
         if _EXPORTABLE_RESOURCES.search(self.op.name) and not self.op.schema.function:
             outputs[0]._origin = self.op, tuple(inputs)

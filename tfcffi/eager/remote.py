@@ -1,0 +1,111 @@
+"""What a plan adds when its op may involve another task: an executor, and keeping ops in order.
+
+Remote ops are streamed, so they return before they have run. The runtime keeps the ops of one
+stream to one task in order, and nothing else.
+"""
+
+from collections.abc import Sequence
+
+from tfcffi.capi import lib
+from tfcffi.core import dtypes
+from tfcffi.core.dtypes import DType
+from tfcffi.core.status import checked
+from tfcffi.core.text import from_c_string
+from tfcffi.dispatch.op import Op
+from tfcffi.dispatch.scope import Settings
+from tfcffi.eager.context import Context, Kind
+from tfcffi.eager.executor import Executor, RoundTripExecutor
+from tfcffi.eager.hooks import Link
+from tfcffi.eager.tensor import Tensor
+
+
+def calls_function(op: Op) -> bool:
+    """Whether an op is a function, or takes one."""
+    schema = op.schema
+    return bool(schema.function) or any("func" in attr.type for attr in schema.attr_defs.values())
+
+
+class Route:
+    """How one plan's op travels. `device` is the remote one that it is placed on, if any."""
+
+    def __init__(
+        self,
+        op: Op,
+        kinds: Sequence[Kind],
+        context: Context,
+        link: Link,
+        settings: Settings,
+        executor: Executor | None,
+        can_block: bool,
+    ) -> None:
+        self.link, self.device = link, link.remote_name(settings.device)
+        self._context, self._kinds = context, set(kinds)
+        self._is_function, self._has_new_functions = calls_function(op), bool(op.functions)
+        self._has_outputs = bool(op.typed(tuple([kind.dtype for kind in kinds])).output_dtypes)
+        self.may_leave = bool(
+            self.device
+            or self._is_function
+            or any(kind.pending and kind.dtype is dtypes.resource for kind in kinds)
+        )
+        self.runner = self._stream = executor or link.executor
+        # In a stream an op that waits cannot be cancelled, and holds up the worker for everyone.
+        # But a collective may be waiting for a peer that this same thread has yet to start.
+        waits_alone = can_block and not self._is_function and "Collective" not in op.name
+        is_cancellable = waits_alone or settings.cancellation is not None
+        if self.may_leave and is_cancellable and not self._stream.asynchronous:
+            self.runner = RoundTripExecutor()
+
+    def kind(self, dtype: DType) -> Kind:
+        """The kind of an output."""
+        is_queued = self.runner.asynchronous
+        if self.may_leave:
+            return self._context._remote_kind(dtype, self.runner if is_queued else None)
+        return self._context._kind(dtype, is_queued)
+
+    def await_earlier_ops(self, inputs: Sequence[Tensor]) -> None:
+        """Wait for whatever the op could otherwise overtake."""
+        for kind in self._kinds:
+            kind.await_dispatch(self.runner)
+        stream = self._stream
+        if self.runner is not stream:
+            if self._has_new_functions:  # They are on their way to the worker, in the stream.
+                self._confirm(inputs)
+            self._context._reporting(stream.wait)
+            self._has_new_functions = False
+        # Placed functions go on without each other, since they may share a collective.
+        elif self._is_function and (
+            stream._queue.has_sent_writes if self.device else stream._queue.has_sent
+        ):
+            self._context._reporting(stream.wait)
+
+    def note_sent(self, inputs: Sequence[Tensor]) -> None:
+        """Leave word for later waits that the op is in the stream."""
+        if self.may_leave and self.runner is self._stream:
+            self._stream._queue.has_sent = True
+            if not self._has_outputs:  # A worker acknowledges such an op before it has run it.
+                self._stream._queue.has_sent_writes |= not self._is_function
+                self._confirm(inputs)
+
+    def _confirm(self, inputs: Sequence[Tensor]) -> None:
+        device = self.device
+        resource = next((each for each in inputs if each.dtype is dtypes.resource), None)
+        if resource is not None:
+            name = from_c_string(checked(lib.TFE_TensorHandleDeviceName, resource.pointer))
+            device = self.link.remote_name(name) or device
+        if device:
+            self.link.confirm(device, self._stream)
+
+
+def route(
+    op: Op,
+    kinds: Sequence[Kind],
+    context: Context,
+    settings: Settings,
+    executor: Executor | None,
+    can_block: bool,
+) -> Route | None:
+    """The route of an op, or None if it has nothing to do with other tasks."""
+    if context._link is None:
+        return None
+    found = Route(op, kinds, context, context._link, settings, executor, can_block)
+    return found if found.may_leave or any(kind.pending for kind in kinds) else None
