@@ -254,6 +254,17 @@ def test_threads_can_save_to_one_prefix_and_share_a_reader(prefix):
         assert list(read) == [[n] * n, n] * 200
 
 
+def test_a_reader_that_opens_during_a_save_gets_one_whole_checkpoint(prefix):
+    with ThreadPoolExecutor(1) as pool:
+        saving = pool.submit(
+            lambda: [Checkpoint.save(prefix, {"a": [n - 2, n - 1], "b": n}) for n in range(100)]
+        )
+        while not saving.done():
+            checkpoint = Checkpoint(prefix)
+            assert checkpoint["a"][1] + 1 == checkpoint["b"]
+        saving.result()
+
+
 def test_saves_through_the_runtimes_filesystems():
     for value in (1, 2):
         Checkpoint.save("ram://checkpoint-test/c", {"a": value})

@@ -20,7 +20,7 @@ def load(published, optimize):
 
 
 def examples(*xs):
-    features = [{"feature": {"x": {"float_list": {"value": [x]}}}} for x in xs]
+    features = [{"feature": {"x": protos.Feature(float_list={"value": [x]})}} for x in xs]
     return [protos.Example(features=each).SerializeToString() for each in features]
 
 

@@ -148,12 +148,11 @@ def test_tf1_loops_and_branches(exported, optimize):
 
 
 def test_sparse_values_go_in_and_come_out(exported, optimize, tf):
-    import scipy.sparse
-
+    sparse = pytest.importorskip("scipy.sparse")
     signature = SavedModel(exported / "composite", optimize=optimize).signatures["sparse"]
     assert (signature.inputs["x"].layout, signature.inputs["x"].shape) == ("sparse", (None, 3))
     parts = [[0, 2], [1, 0]], [1.0, 2.0], [2, 3]
-    for value in (parts, scipy.sparse.csc_array([[0, 0, 1], [2, 0, 0]]), tf.SparseTensor(*parts)):
+    for value in (parts, sparse.csc_array([[0, 0, 1], [2, 0, 0]]), tf.SparseTensor(*parts)):
         results = signature(x=value)
         assert results["y"].tolist() == [[100], [2]]
         assert results["doubled"].values.tolist() == [2, 4]
@@ -324,7 +323,8 @@ def test_threads_share_one_lazy_load(exported):
 
 def test_a_lazy_model_loads_in_each_forked_child(exported):
     result = run_python(f"""
-        import os, sys
+        import os, sys, warnings
+        warnings.filterwarnings("ignore", "This process .* is multi-threaded")
         model = tfc.SavedModel("{exported}/affine", lazy=True)
         assert model.default_signature.inputs["x"].shape == (None, 3)
         def in_child():

@@ -25,12 +25,13 @@ from tfcffi.eager.variable import Variable
 from tfcffi.errors import DTypeError, Error, FailedPreconditionError, InvalidArgumentError
 from tfcffi.graph.spec import Spec
 from tfcffi.models import checkpoint_files, checkpoint_writing
-from tfcffi.models.paths import as_text, blaming, listing
+from tfcffi.models.paths import as_text, blaming, listing, revision_of
 
 # What TensorFlow's object-based checkpoints append to a variable's path, and what else they hold.
 _VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 _BOOKKEEPING = {"_CHECKPOINTABLE_OBJECT_GRAPH", f"save_counter{_VALUE_SUFFIX}"}
 _FEW_ELEMENTS = 2**16
+_MOST_OPENINGS = 20
 
 
 class Checkpoint(Closeable, Mapping[str, Array]):
@@ -49,10 +50,14 @@ class Checkpoint(Closeable, Mapping[str, Array]):
         index = f"{self.prefix}.index"
         is_split = files.exists(index)  # The oldest format is one file.
         self._data_files = self.prefix + ".data-*" * is_split
-        with blaming(f"Cannot read {index if is_split else self.prefix}"):
-            self._pointer = reader = self._waiting(_open, literal)
-        self._specs = _read_specs(reader)
-        self._hold_data_open()
+        for _ in range(_MOST_OPENINGS):  # A save may replace it between its index and its data.
+            revision = revision_of(index)
+            with blaming(f"Cannot read {index if is_split else self.prefix}"):
+                self._pointer = self._waiting(_open, literal)
+                self._specs = _read_specs(self._pointer)
+            self._hold_data_open()
+            if revision_of(index) == revision:
+                break
 
     def _waiting(self, function: Any, *arguments: Any) -> Any:
         if files.local_path(self.prefix):

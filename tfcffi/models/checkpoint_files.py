@@ -39,7 +39,7 @@ def _in_folder(folder: str) -> str:
     names = files.listdir(folder)
     prefixes = [name.removesuffix(".index") for name in names if name.endswith(".index")]
     state = _read_state(folder)
-    if state is not None:
+    if state is not None and state.model_checkpoint_path:
         noted = state.model_checkpoint_path
         # The note often holds an absolute path from the machine that trained the model.
         name = re.split(r"[/\\]", noted)[-1]

@@ -112,7 +112,7 @@ class Freezer:
     def add_helpers(self) -> None:
         """Give each candidate the nodes `name`/ready, `name`/read and `name`/release."""
         for each in self.candidates:
-            typed = {"type": each.dtype.number}
+            typed = protos.AttrValue(type=each.dtype.number)
             handle, add = [each.node.name], self._graph_def.node.add
             if each.is_resource:
                 add(name=f"{each.name}/ready", op="VarIsInitializedOp", input=handle)
@@ -123,9 +123,9 @@ class Freezer:
             by_dtype, by_t = {"dtype": typed}, {"T": typed}
             add(name=f"{each.name}/ready", op="IsVariableInitialized", input=handle, attr=by_dtype)
             add(name=f"{each.name}/read", op="Identity", input=handle, attr=by_t)
-            scalar = {"dtype": typed, "value": {"tensor": {"dtype": each.dtype.number}}}
+            scalar = {"dtype": typed, "value": protos.AttrValue(tensor={"dtype": typed.type})}
             zero = add(name=f"{each.name}/zero", op="Const", attr=scalar)
-            reshaping = {**by_t, "validate_shape": {"b": False}}
+            reshaping = {**by_t, "validate_shape": protos.AttrValue(b=False)}
             add(
                 name=f"{each.name}/release", op="Assign", input=[*handle, zero.name], attr=reshaping
             )

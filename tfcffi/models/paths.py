@@ -38,6 +38,15 @@ def as_text(path: AnyPath) -> str:
     return os.path.join(os.getcwd() if local[0] != "/" else "", local).rstrip("/") or "/"
 
 
+def revision_of(path: str) -> object:
+    """A value that changes when a local file is replaced. None for any other path."""
+    if files.local_path(path):
+        with contextlib.suppress(OSError):
+            found = os.stat(path)
+            return found.st_ino, found.st_mtime_ns
+    return None
+
+
 def refuse_foreign_format(path: str) -> None:
     """Raise if the name is that of a model format which the runtime cannot read."""
     for suffix, description in _FOREIGN.items():

@@ -7,10 +7,10 @@ import weakref
 from typing import Any
 
 from tfcffi.capi import process
-from tfcffi.core import files
 from tfcffi.errors import ClosedError, FailedPreconditionError
 from tfcffi.graph.session import Session
 from tfcffi.models import loading, meta_graphs
+from tfcffi.models.paths import revision_of
 
 
 class Source:
@@ -33,16 +33,9 @@ class Source:
         """The saved_model.pb or saved_model.pbtxt."""
         return meta_graphs.find_model_file(self.path)
 
-    def _current_revision(self) -> object:
-        """What changes when a new export replaces a local model."""
-        if not (files.local_path(self.file) and files.exists(self.file)):
-            return None
-        found = os.stat(self.file)
-        return found.st_ino, found.st_mtime_ns
-
     def meta_graph(self) -> Any:
         """The graph that goes with the variables now on disk."""
-        revision = self._current_revision()
+        revision = revision_of(self.file)
         if self._meta_graph is None or revision != self._revision:
             found = meta_graphs.read_meta_graphs(self.file)
             meta_graph = meta_graphs.choose(found, self.tags, self.file)
@@ -63,7 +56,7 @@ class Source:
             while self._session is None and not self.closed:
                 meta_graph, self._meta_graph = self.meta_graph(), None  # Loading uses it up.
                 session = loading.load(self.file, meta_graph, self.optimize, self.config)
-                if self._current_revision() == self._revision:
+                if revision_of(self.file) == self._revision:
                     self._session = session
             if self.closed or self._session is None:
                 self.close()
