@@ -174,6 +174,21 @@ def test_operands_are_never_promoted_or_truncated(name, other):
         getattr(operator, name)(tfc.tensor([1], "uint8"), other)
 
 
+def test_complex_corner_cases_are_numpys():
+    assert tfc.tensor([1j, 0j]).astype(bool).tolist() == [True, False]
+    assert (tfc.tensor(0j) ** 0).item() == 1
+    assert np.isnan(tfc.tensor([], "complex64").mean().item())
+
+
+def test_divmod():
+    assert [each.item() for each in (*divmod(tfc.tensor(-7), 2), *divmod(7, tfc.tensor(2)))] == [
+        -4,
+        1,
+        3,
+        1,
+    ]
+
+
 def test_integer_division_by_zero_raises():
     with pytest.raises(errors.InvalidArgumentError, match="division by zero"):
         tfc.tensor([1]) // 0

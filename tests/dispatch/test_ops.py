@@ -75,6 +75,7 @@ def test_results_take_the_form_of_the_outputs():
 def test_prepared_op_takes_inputs_by_position_or_name(either_context):
     product = tfc.Op("MatMul", transpose_a=True)
     assert_same(product(M, M), M.T @ M)
+    assert_same(pickle.loads(pickle.dumps(product))(M, M), M.T @ M)
     assert_same(product(M, b=M + 1), M.T @ (M + 1))
     assert_same(tfc.Op("Min", keep_dims=True)(input=M, axis=[1]), np.float32([[1], [3]]))
     with pytest.raises(TypeError, match=r"inputs are \['a', 'b'\]"):

@@ -84,6 +84,7 @@ def test_explicit_placement_policy_refuses_silent_copies():
         with tfc.device("CPU:1"):
             with pytest.raises(errors.InvalidArgumentError, match="conflicting devices"):
                 a + a
+            assert_same(tfc.tensor(M) * 2, M * 2)
             context.placement_policy = tfc.PlacementPolicy.SILENT
             assert_same(a + a, M + M)
 
@@ -113,6 +114,12 @@ def test_ops_work_across_cache_clears(either_context):
     for _ in range(2):
         assert_same(tfc.tensor(M) @ M, M @ M)
         either_context.clear_caches()
+
+
+def test_growing_list_does_not_keep_a_plan_for_each_length(context):
+    item = tfc.tensor(1)
+    assert [ops.AddN([item] * count).item() for count in range(100, 200)] == [*range(100, 200)]
+    assert len(context._plans) < 20
 
 
 def test_closed_context_keeps_tensors_readable_and_refuses_ops():

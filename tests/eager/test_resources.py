@@ -61,6 +61,17 @@ def test_python_values_take_the_dtype_of_the_variable_that_they_update():
     variable = tfc.Variable([1.0], "float64")
     ops.ResourceApplyGradientDescent(variable, 0.1, [1])
     assert variable.item() == 0.9
+    ops.AssignVariableOp(variable, [0.1])
+    ops.ResourceScatterAdd(variable, [0], [0.1])
+    assert variable.item() == 0.2
+
+
+def test_python_values_take_the_dtypes_of_tables_and_queues():
+    table, queue = ops.MutableHashTableV2("int64", "float64"), ops.FIFOQueueV2(["int64", "float64"])
+    ops.LookupTableInsertV2(table, [1], [0.1])
+    ops.QueueEnqueueV2(queue, [1, 0.1])
+    assert ops.LookupTableFindV2(table, [1, 2], 0).tolist() == [0.1, 0]
+    assert ops.QueueDequeueV2(queue, ["int64", "float64"])[1].item() == 0.1
 
 
 @pytest.mark.parametrize("op", ["InplaceAdd", "InplaceSub", "InplaceUpdate"])
@@ -142,9 +153,12 @@ def test_set_seed_repeats_random_ops_without_repeating_values():
             values += [ops.RandomUniform([3], "float64"), ops.RandomStandardNormal([3], "float32")]
             tfc.current_context().clear_caches()
             values += [ops.RandomUniform([3], "float32"), ops.RandomShuffle(list(range(30)))]
+            layout = ["int64"], [()]
+            shuffled = ops.ShuffleDataset(ops.RangeDataset(0, 30, 1, *layout), 30, 0, 0, *layout)
+            values.append(tfc.tensor([item for item in tfc.iterate(shuffled)]).reshape(-1))
             return [tuple(each.tolist()) for each in values]
         tfc.set_seed(0); first = draw()
-        tfc.set_seed(0); assert draw() == first and len(set(first)) == 6
+        tfc.set_seed(0); assert draw() == first and len(set(first)) == 7
         tfc.set_seed(1); assert not set(draw()) & set(first)
         tfc.set_seed(None); unseeded = draw()
         tfc.set_seed(None); assert not set(draw()) & set(unseeded)

@@ -195,6 +195,7 @@ def test_converting_a_tensor_is_checked_too():
 def test_lists_of_tensors_are_stacked():
     one = tfc.tensor(1.0, "float64")
     assert_same(tfc.tensor([[one, 2], [3, 4]]), np.float64([[1, 2], [3, 4]]))
+    assert_same(tfc.tensor([tfc.tensor(1), 0.1], "float64"), np.float64([1, 0.1]))
 
 
 def test_endless_nesting_is_refused():
@@ -217,6 +218,8 @@ def test_sharing_happens_on_request_and_keeps_the_array_alive():
     shared = tfc.tensor(array, copy=False)
     copies = [tfc.tensor(shared), tfc.Variable(shared), tfc.Variable(array).assign(shared)]
     copies[1].assign_add(1).assign_sub(1)
+    copies.append(tfc.Variable(array))
+    ops.AssignVariableOp(copies[-1], shared)
     array[3] = 42
     del array
     assert float(shared[3]) == 42

@@ -94,6 +94,8 @@ def from_nested(nested: Nested, dtype: DType | None) -> tuple[Array, DType]:
         array, dtype = _from_numbers(leaves, types, dtype)
     elif all(issubclass(each, str | bytes) for each in types):
         array, dtype = _from_array(np.fromiter(leaves, object, len(leaves)), dtype)
+    elif len(types) == 1 and isinstance(leaves[0], np.number | np.bool_):
+        array, dtype = _from_array(np.array(leaves), dtype)
     else:
         array, dtype = _from_mixed(leaves, dtype)
     return array.reshape(nested.shape + array.shape[1:]), dtype

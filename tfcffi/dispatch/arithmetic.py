@@ -8,7 +8,7 @@ import numpy as np
 from tfcffi import ops
 from tfcffi.core import dtypes
 from tfcffi.core.dtypes import DType, bool_
-from tfcffi.dispatch.values import Operand, as_value
+from tfcffi.dispatch.values import Operand, as_value, natural_dtype
 from tfcffi.errors import DTypeError, InvalidArgumentError
 
 Binary = Callable[[Any, Any, DType], Any]
@@ -33,9 +33,17 @@ def _widened(function: Callable[[Any, Any], Any], x: Any, y: Any, dtype: DType, 
     return ops.Cast(result, dtype) if result.dtype is wide else result
 
 
+def _booleans(x: Any, y: Any) -> tuple[Any, Any]:
+    """0 and 1 convert to bool unchanged, but `mask + 1` must not pass for `mask | True`."""
+    for side in (x, y):
+        if not isinstance(side, Operand) and natural_dtype(side)[0] not in (bool_, None):
+            raise DTypeError("Arithmetic does not mix booleans and numbers; cast with `astype`")
+    return x, y
+
+
 def add(x: Any, y: Any, dtype: DType) -> Any:
     if dtype is bool_:
-        return ops.LogicalOr(x, y)
+        return ops.LogicalOr(*_booleans(x, y))
     return ops.Add(x, y) if dtype is dtypes.string else ops.AddV2(x, y)
 
 
@@ -44,7 +52,7 @@ def subtract(x: Any, y: Any, dtype: DType) -> Any:
 
 
 def multiply(x: Any, y: Any, dtype: DType) -> Any:
-    return ops.LogicalAnd(x, y) if dtype is bool_ else ops.Mul(x, y)
+    return ops.LogicalAnd(*_booleans(x, y)) if dtype is bool_ else ops.Mul(x, y)
 
 
 def divide(x: Any, y: Any, dtype: DType) -> Any:
@@ -79,6 +87,9 @@ def modulo(x: Any, y: Any, dtype: DType) -> Any:
 def power(x: Any, y: Any, dtype: DType) -> Any:
     if dtype in (dtypes.uint8, dtypes.uint16, dtypes.uint32, dtypes.uint64):
         return _widened(ops.Pow, x, y, dtype, dtypes.int64)
+    if dtype.is_complex:  # The kernel's 0 ** 0 is NaN.
+        x, y = _both(x, y, dtype)
+        return ops.SelectV2(ops.LogicalAnd(ops.Equal(x, 0), ops.Equal(y, 0)), 1, ops.Pow(x, y))
     return ops.Pow(x, y)
 
 

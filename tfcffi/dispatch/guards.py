@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfcffi import ops
-from tfcffi.core import dtypes, files
-from tfcffi.dispatch import preconditions
+from tfcffi.core import dtypes, files, shapes
+from tfcffi.dispatch import preconditions, seeds
 from tfcffi.dispatch.scope import current_scope
-from tfcffi.errors import DTypeError
+from tfcffi.dispatch.values import as_value, detached
+from tfcffi.errors import DTypeError, InvalidArgumentError
 
 Apply = Callable[[Any, Sequence[Any]], Any]
 Guard = Callable[[Any, Sequence[Any], Apply], Any]
@@ -34,30 +35,71 @@ def _check_preconditions(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
     return apply(op, inputs)
 
 
-def _take_variables_dtype(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
-    """These kernels abort unless their attr T is the dtype of every variable that they update."""
-    found = {op.attrs.get("T")}
-    for argument, value in zip(op.schema.inputs, inputs, strict=True):
-        if argument.dtype is dtypes.resource:
-            found.add(preconditions.variable_layout(value)[0])
-    found.discard(None)
-    if len(found) > 1:
-        raise DTypeError(f"The variables must share one dtype, got {sorted(map(str, found))}")
-    if op.name in preconditions.CHECKED_OPS:
+def _following_resource(**made_as: str) -> Guard:
+    """Set attrs to those, named by `made_as`, that the op's resources were made with.
+
+    Python inputs then take the right dtypes, and kernels, some of which would abort or misread
+    memory, never see others.
+    """
+
+    def guard(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
+        settled = dict(op.attrs)
+        for argument, value in zip(op.schema.inputs, inputs, strict=True):
+            made = preconditions.made_with(value) if argument.dtype is dtypes.resource else {}
+            for attr, source in made_as.items():
+                is_known = source in made and attr in op.schema.attr_defs
+                if is_known and settled.setdefault(attr, made[source]) != made[source]:
+                    raise DTypeError(
+                        f"Input {argument.name!r} holds {made[source]}, not {settled[attr]}"
+                    )
         preconditions.check(op, inputs)
-    return apply(_with_dtype(op, *found) if found else op, inputs)
+        added = [(attr, settled[attr]) for attr in settled.keys() - op.attrs.keys()]
+        frozen = [(attr, tuple(v) if isinstance(v, list) else v) for attr, v in added]
+        return apply(_with_attrs(op, *frozen) if frozen else op, inputs)
+
+    return guard
 
 
 @functools.lru_cache(maxsize=256)
-def _with_dtype(op: Any, dtype: dtypes.DType) -> Any:
-    return op.with_attrs(T=dtype)
+def _with_attrs(op: Any, *attrs: tuple[str, Any]) -> Any:
+    return op.with_attrs(**dict(attrs))
+
+
+_following_variable = _following_resource(T="dtype", dtype="dtype")
+
+
+def _assign_a_value(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
+    """The kernel would change a variable's shape, and keep memory that an array shares."""
+    made = preconditions.made_with(inputs[0])
+    value = as_value(inputs[1], made.get("dtype"))
+    if not shapes.compatible(value.shape, made.get("shape")):
+        raise InvalidArgumentError(f"Cannot assign shape {value.shape} to shape {made['shape']}")
+    return _following_variable(op, [inputs[0], detached(value)], apply)
+
+
+def _seed_inputs(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
+    """Zeros ask these ops for unpredictable numbers, which `set_seed` must make repeatable."""
+    at = [each.name for each in op.schema.inputs].index("seed")
+    if all(type(seed) is int and not seed for seed in inputs[at : at + 2]):
+        inputs = [*inputs[:at], *seeds.next_seeds(), *inputs[at + 2 :]]
+    return apply(op, inputs)
 
 
 _GUARDS: dict[str, Guard] = {
     "Inplace(Add|Sub|Update)|_ParallelConcatUpdate": _copy_first,
     "(Experimental)?DatasetToTFRecord": files.apply_and_close,
     "MatrixLogarithm": _refuse_singular,
-    r"Resource(Apply\w+|SparseApply\w+|ScatterNd\w+|StridedSliceAssign)": _take_variables_dtype,
+    "AssignVariableOp": _assign_a_value,
+    "Assign(Add|Sub)VariableOp": _following_variable,
+    r"Resource((Sparse)?Apply\w+|Scatter\w+|StridedSliceAssign)": _following_variable,
+    "LookupTable(Export|Find|Import|Insert|Remove)V2|InitializeTableV2": _following_resource(
+        **dict.fromkeys(["Tin", "Tkey", "Tkeys"], "key_dtype"),
+        **dict.fromkeys(["Tout", "Tval", "Tvalues"], "value_dtype"),
+    ),
+    "QueueEnqueue(Many)?V2": _following_resource(Tcomponents="component_types"),
+    "Stack(Push|Pop)V2": _following_resource(T="elem_type", elem_type="elem_type"),
+    "Shuffle(AndRepeat)?Dataset|Shuffle(DatasetV3|AndRepeatDatasetV2)|SamplingDataset|"
+    "RandomDataset(V2)?|Anonymous(Random)?SeedGenerator": _seed_inputs,
     "|".join(preconditions.CHECKED_OPS): _check_preconditions,
 }
 

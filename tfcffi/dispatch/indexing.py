@@ -10,7 +10,7 @@ import numpy as np
 from tfcffi import ops
 from tfcffi.core import dtypes, shapes
 from tfcffi.core.conversion import SEQUENCES, Nested
-from tfcffi.dispatch.slicing import axes_under_ellipsis, basic, check_index
+from tfcffi.dispatch.slicing import as_int64, axes_under_ellipsis, basic, check_index
 from tfcffi.dispatch.values import Operand, as_value, operand_in
 from tfcffi.errors import InvalidArgumentError, OutOfRangeError
 
@@ -116,8 +116,8 @@ def _positions(x: Any, item: Any, axis: int) -> Any:
         item = as_value(item, dtypes.int64, beside=x)
         if lowest >= 0:
             return item
-    elif item.dtype is not dtypes.int64:
-        item = ops.Cast(item, dtypes.int64)
+    else:
+        item = as_int64(item)
     if size is None:
         size = ops.Shape(x, dtypes.int64)[axis]
     return ops.SelectV2(ops.Less(item, 0), ops.AddV2(item, size), item)

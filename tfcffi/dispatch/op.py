@@ -9,7 +9,7 @@ from typing import Any
 from tfcffi.core import attrs as attr_values
 from tfcffi.core import dtypes, registry
 from tfcffi.core.attrs import FunctionLike
-from tfcffi.core.caching import remember
+from tfcffi.core.caching import forget_long_lists, remember
 from tfcffi.core.dtypes import DType
 from tfcffi.core.registry import Schema
 from tfcffi.core.text import c_string, suggestion
@@ -156,6 +156,7 @@ class Op:
         op = copy.copy(self)
         op._by_lengths = {}
         op._lay_out(lengths)
+        forget_long_lists(self._by_lengths, lengths, sum)
         remember(self._by_lengths, lengths, op)
         return op
 
@@ -240,6 +241,16 @@ class Op:
             arguments = self.schema, self.attrs, self.encoded, self.lengths, input_dtypes
             typed = remember(self._typed, input_dtypes, naming(self.name, TypedOp, *arguments))
         return typed
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.functions:
+            raise TypeError("An Op that calls a function cannot be pickled")
+        return functools.partial(Op, self.name, **self.attrs), ()
+
+    def __copy__(self) -> "Op":
+        op = object.__new__(type(self))
+        vars(op).update(vars(self))
+        return op
 
     def __repr__(self) -> str:
         attrs = "".join(f", {name}={value!r}" for name, value in self.attrs.items())

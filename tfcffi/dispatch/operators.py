@@ -85,6 +85,12 @@ class Operators(Operand):
     def __pos__(self) -> Any:
         return ops.Identity(self)
 
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return self.__rfloordiv__(other), self.__rmod__(other)
+
     def __len__(self) -> int:
         shape = self.shape
         if not shape or shape[0] is None:
@@ -132,6 +138,8 @@ class Operators(Operand):
     def astype(self, dtype: DTypeLike) -> Any:
         """The value cast to `dtype`, truncating and wrapping as NumPy does."""
         dtype = as_dtype(dtype)
+        if self.dtype.is_complex and dtype.category == "bool":  # Cast reads only the real part.
+            return ops.NotEqual(self, 0)
         return as_value(self) if dtype is self.dtype else ops.Cast(self, dtype)
 
     def to(self, device: object) -> Any:

@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 
 from tfcffi.core import dtypes
-from tfcffi.core.conversion import SEQUENCES
-from tfcffi.dispatch.values import Operand, as_value, natural_dtype
+from tfcffi.core.conversion import SEQUENCES, Nested
+from tfcffi.core.shapes import compatible
+from tfcffi.dispatch.values import Operand, natural_dtype
 from tfcffi.errors import InvalidArgumentError
 
 # The rank of each input in order: a number, a least number with "+", or "." for any.
 _RANKS = {
+    "AvgPool": "4",
+    "AvgPool3D": "5",
     "BlockLSTM BlockLSTMV2": "0 3 2 2 2 1 1 1 1",
     "Conv": "3+ 3+",
     "Conv2DBackpropFilter DepthwiseConv2dNativeBackpropFilter": "4 1 4",
@@ -55,49 +58,52 @@ class Call:
         value = self.inputs[position]
         return value.dtype if isinstance(value, Operand) else natural_dtype(value)[0]
 
+    def shapes(self, position: int) -> list[Any]:
+        """The known shapes of an input, or of the items of a list input."""
+        argument, value = self.op.schema.inputs[position], self.inputs[position]
+        items = value if argument.is_list and isinstance(value, SEQUENCES) else [value]
+        return [shape for item in items if (shape := _shape(item, argument.dtype)) is not None]
+
     def ranks(self, position: int) -> list[int]:
-        """The known ranks of an input, or of the items of a list input."""
-        value = self.inputs[position]
-        value = (
-            getattr(value, "handle", value)
-            if self.op.schema.inputs[position].dtype is dtypes.resource
-            else value
-        )
-        is_list = self.op.schema.inputs[position].is_list and isinstance(value, SEQUENCES)
-        shapes = map(_shape, value if is_list else [value])
-        return [len(shape) for shape in shapes if shape is not None]
+        return list(map(len, self.shapes(position)))
 
     def values(self, position: int) -> list[Any]:
         """An input's elements, or none if it is symbolic."""
-        value = self.inputs[position]
-        value = (
-            as_value(value) if isinstance(value, SEQUENCES) and _holds_operands(value) else value
-        )
-        return (
-            []
-            if isinstance(value, Operand) and not hasattr(value, "__dlpack__")
-            else np.ravel(value).tolist()
-        )
+        known = []
+        for leaf in Nested(self.inputs[position]).leaves:
+            if not isinstance(leaf, Operand) or hasattr(leaf, "__dlpack__"):
+                known += np.asarray(leaf).ravel().tolist()
+        return known
 
 
-def _holds_operands(items: Any) -> bool:
-    return any(
-        isinstance(item, Operand) or (isinstance(item, SEQUENCES) and _holds_operands(item))
-        for item in items
-    )
+def _shape(value: Any, dtype: dtypes.DType | None) -> Any:
+    if dtype is dtypes.resource:
+        value = getattr(value, "handle", value)
+    nested = Nested(value)
+    first = nested.leaves[0] if nested.leaves else 0
+    rest = first.shape if isinstance(first, Operand) else np.shape(first)
+    return None if rest is None else nested.shape + rest
 
 
-def _shape(value: Any) -> Any:
-    if isinstance(value, SEQUENCES):
-        rest = _shape(value[0]) if value else ()
-        return None if rest is None else (len(value), *rest)
-    return value.shape if isinstance(value, Operand) else np.shape(value)
-
-
-def _has_windows(length: int) -> Callable[[Call], bool]:
+def _has_windows(length: int, other: str = "dilations") -> Callable[[Call], bool]:
     return lambda call: all(
-        len(call[name] or ()) == length and min(call[name]) > 0 for name in ("strides", "dilations")
+        len(call[name] or ()) == length and min(call[name]) > 0 for name in ("strides", other)
     )
+
+
+def _batches_agree(call: Call) -> bool:
+    count, shape = call["batch_dims"], variable_layout(call.inputs[0])[1]
+    if not count or shape is None:
+        return True
+    batches = [indices[:count] for indices in call.shapes(1)]
+    return 0 < count < len(shape) and all(compatible(each, shape[:count]) for each in batches)
+
+
+def _is_permutation(call: Call) -> bool:
+    if not (values := call.values(1)):
+        return True
+    (shape,) = call.shapes(1)
+    return bool(shape) and bool((np.sort(np.reshape(values, shape)) == np.arange(shape[-1])).all())
 
 
 _CONDITIONS: list[tuple[str, str, Callable[[Call], bool]]] = [
@@ -136,11 +142,15 @@ _CONDITIONS: list[tuple[str, str, Callable[[Call], bool]]] = [
     ),
     (
         "ResourceGather",
-        "batch_dims must be less than the variable's rank",
-        lambda call: (
-            not call["batch_dims"]
-            or call["batch_dims"] < len(variable_layout(call.inputs[0])[1] or range(255))
-        ),
+        "the variable must have the first batch_dims axes of indices, and one more",
+        _batches_agree,
+    ),
+    ("AvgPool", "ksize and strides must be 4 positive numbers", _has_windows(4, "ksize")),
+    ("QuantizeAndDequantizeV3", "axis cannot be below -1", lambda call: call["axis"] >= -1),
+    (
+        "StatefulRandomBinomial",
+        "shape must be an int32 tensor or array",
+        lambda call: hasattr(call.inputs[2], "dtype") and call.dtype(2) is dtypes.int32,
     ),
     (
         "RaggedGather",
@@ -149,19 +159,7 @@ _CONDITIONS: list[tuple[str, str, Callable[[Call], bool]]] = [
             call["OUTPUT_RAGGED_RANK"] == len(call.inputs[0]) + rank - 1 for rank in call.ranks(2)
         ),
     ),
-    (
-        "LookupTableExportV2",
-        "Tkeys and Tvalues must be the table's dtypes",
-        lambda call: all(
-            made_with(call.inputs[0]).get(own, call[asked]) is call[asked]
-            for own, asked in (("key_dtype", "Tkeys"), ("value_dtype", "Tvalues"))
-        ),
-    ),
-    (
-        "SparseMatrixSparseCholesky",
-        "permutation must hold each row's number once",
-        lambda call: all(0 <= row < _shape(call.inputs[1])[-1] for row in call.values(1)),
-    ),
+    ("SparseMatrixSparseCholesky", "permutation must hold each row's number once", _is_permutation),
     (
         "TensorListConcatV2",
         "leading_dims cannot be negative",
@@ -171,7 +169,7 @@ _CONDITIONS: list[tuple[str, str, Callable[[Call], bool]]] = [
 
 
 def made_with(handle: Any) -> dict[str, Any]:
-    """The attrs of the op that made an eager variable's or table's handle, if that is known."""
+    """The attrs of the op that made a resource's handle, if that is known."""
     origin = getattr(getattr(handle, "handle", handle), "_origin", None)
     return origin[0].attrs if origin else {}
 

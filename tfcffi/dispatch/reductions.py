@@ -39,6 +39,8 @@ def total(x: Any, axis: Any, keepdims: bool, dtype: DType | None) -> Any:
 
 def mean(x: Any, axis: Any, keepdims: bool, dtype: DType | None) -> Any:
     natural = dtypes.float64 if x.dtype.category in _SUMS_IN else x.dtype
+    if dtype is None and natural.is_complex and x.size == 0:  # The kernel's 0 / 0 is 0.
+        return ops.RealDiv(ops.Sum(x, _axes(x, axis), keepdims), 0)
     return _accumulate(ops.Mean, x, axis, keepdims, dtype or natural)
 
 

@@ -27,11 +27,18 @@ def axes_under_ellipsis(rank: int, consumed: int) -> int:
     return rank - consumed
 
 
+def as_int64(indices: Operand) -> Any:
+    """Integer indices as int64, where those too large for it stay out of range."""
+    if indices.dtype is dtypes.uint64:
+        indices = ops.Minimum(indices, 2**62)
+    return as_value(indices) if indices.dtype is dtypes.int64 else ops.Cast(indices, dtypes.int64)
+
+
 def _bound(value: Any) -> Any:
     if isinstance(value, Operand):
         if not value.dtype.is_integer or value.shape not in ((), None):
             raise OutOfRangeError(f"A slice takes integer scalars, got {value.dtype} {value.shape}")
-        return as_value(value) if value.dtype is dtypes.int64 else ops.Cast(value, dtypes.int64)
+        return as_int64(value)
     return max(-(2**62), min(operator.index(value), 2**62))
 
 

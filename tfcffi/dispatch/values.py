@@ -2,15 +2,16 @@
 
 from typing import Any
 
+import numpy as np
+
 from tfcffi import ops
-from tfcffi.core import dtypes
+from tfcffi.core import dtypes, host_tensors
 from tfcffi.core.conversion import PYTHON_SCALARS, SEQUENCES, Nested, from_nested, to_array
 from tfcffi.core.dtypes import DType
 from tfcffi.core.shapes import Shape
 from tfcffi.dispatch.scope import Scope, current_scope
 
 SHORT_LIST = 16
-_INT32 = range(-(2**31), 2**31)
 _SCALAR_DTYPES = {
     float: dtypes.float32,
     bool: dtypes.bool_,
@@ -52,12 +53,24 @@ class Value(Operand):
         raise NotImplementedError
 
 
+def detached(value: Any) -> Any:
+    """A Value, copied if it might show the memory of an array that its owner can still change."""
+    if not (host_tensors.borrowed and value.dtype.is_numeric):
+        return value
+    if value.dtype.category == "quantized" or value.dtype.numpy.isbuiltin == 2:
+        if not hasattr(value, "__dlpack__"):
+            return value
+        scope = current_scope()  # DeepCopy has no kernel for most of these dtypes.
+        return scope.copied(value, scope.constant(np.asarray(value), value.dtype, value))
+    return ops.DeepCopy(value)
+
+
 def is_short_int32s(value: Any) -> bool:
     """Whether a list or tuple looks like a shape or axes, which are worth a quicker path."""
     if not 0 < len(value) <= SHORT_LIST:
         return False
-    for item in value:
-        if type(item) is not int or not -0x80000000 <= item <= 0x7FFFFFFF:
+    for item in value:  # noqa: SIM110 (a generator takes three times as long)
+        if type(item) is not int or not -(2**31) <= item < 2**31:
             return False
     return True
 
@@ -112,7 +125,7 @@ def natural_dtype(value: Any) -> tuple[DType | None, bool, Any]:
     if kind in _SCALAR_DTYPES:
         return _SCALAR_DTYPES[kind], False, value
     if kind is int:
-        return (dtypes.int32 if value in _INT32 else dtypes.int64), False, value
+        return (dtypes.int32 if -(2**31) <= value < 2**31 else dtypes.int64), False, value
     if not isinstance(value, SEQUENCES):
         array, dtype = to_array(value)
         return dtype, kind is not complex, array

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from tfcffi import ops
 from tfcffi.capi import ffi, lib
 from tfcffi.core import dtypes, host_tensors
 from tfcffi.core.caching import remember
@@ -13,7 +12,7 @@ from tfcffi.core.conversion import PYTHON_SCALARS, SEQUENCES, Array, Nested, fro
 from tfcffi.core.dtypes import DType, DTypeLike, as_dtype
 from tfcffi.core.status import shim_exception
 from tfcffi.dispatch.scope import active_scope, current_scope
-from tfcffi.dispatch.values import SHORT_LIST, Operand, as_value, operand_in, stack
+from tfcffi.dispatch.values import SHORT_LIST, Operand, as_value, detached, operand_in, stack
 from tfcffi.eager import dlpack
 from tfcffi.eager.context import Context, default_context
 from tfcffi.eager.tensor import Tensor, from_host_tensor, wrap
@@ -116,7 +115,13 @@ def _convert(context: Context, value: Any, dtype: DType | None, copy: bool | Non
         nested = Nested(value)
         if (operand := operand_in(nested)) is None:
             return _from_nested(context, nested, dtype)
-        return _from_operand(context, stack(nested, operand.dtype), dtype, None)
+        nested.leaves = [
+            _from_operand(context, as_value(leaf), dtype, None)
+            if isinstance(leaf, Operand)
+            else leaf
+            for leaf in nested.leaves
+        ]
+        return stack(nested, dtype or operand.dtype)
     array, dtype = to_array(value, dtype)
     if copy:
         return from_array(context, array, dtype)
@@ -137,19 +142,10 @@ def _from_operand(context: Context, value: Any, dtype: DType | None, copy: bool 
         return detached(value) if copy else value
     if copy is False:
         raise InvalidArgumentError(f"copy=False cannot turn {value.dtype} into {dtype}")
-    converted = from_array(context, *to_array(value.numpy(), dtype))
+    converted, _ = to_array(value.numpy(), dtype)
     if value.dtype in _PLAIN.values() and dtype in _PLAIN.values():
         return value.astype(dtype)  # It has the same values, and traces can follow it too.
-    return current_scope().copied(value, converted)
-
-
-def detached(value: Any) -> Any:
-    """`value`, copied if it might show the memory of an array that its owner can still change."""
-    if host_tensors.borrowed and value.dtype in _PLAIN.values():
-        return ops.DeepCopy(value)
-    if host_tensors.borrowed and value.dtype.is_numeric and type(value) is Tensor:
-        return current_scope().copied(value, from_array(value.context, value._view(), value.dtype))
-    return value
+    return current_scope().copied(value, from_array(context, converted, dtype))
 
 
 def move_to_context(value: Tensor, context: Context) -> Tensor:

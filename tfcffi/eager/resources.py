@@ -107,6 +107,7 @@ class LeasingPlan:
             inputs, handles, settings
         )
         handle = next(each for each in flatten(result) if each.dtype is dtypes.resource)
+        handle._origin = op, tuple(inputs)
         scope = self._scope.with_settings(settings._replace(cancellation=None, device=""))
         handle._keeps = getattr(handle, "_keeps", frozenset()) | {_Lease(handle, scope, name)}
         return result

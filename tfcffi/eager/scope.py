@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfcffi.capi import lib
-from tfcffi.core.caching import remember
+from tfcffi.core.caching import forget_long_lists, remember
 from tfcffi.core.dtypes import DType
 from tfcffi.core.status import shim_exception
 from tfcffi.dispatch.op import Op, naming
 from tfcffi.dispatch.scope import Scope, Settings
 from tfcffi.dispatch.values import Operand, Value
 from tfcffi.eager import creation, resources
-from tfcffi.eager.context import Context, default_context
+from tfcffi.eager.context import Context, PlacementPolicy, default_context
 from tfcffi.eager.plan import Plan
 from tfcffi.eager.tensor import Tensor
 
@@ -64,7 +64,7 @@ class EagerScope(Scope):
 
     def with_literals(self, op: Op, inputs: Sequence[Any]) -> list[Any] | None:
         """Calls such as `x * 2.0` recur, so remember which constants their literals became."""
-        key: list[Any] = [op]
+        key: list[Any] = [op, self._key]
         kind = None
         for value in inputs:
             if type(value) is Tensor:
@@ -131,17 +131,20 @@ class EagerScope(Scope):
         else:
             plan = resources.LeasingPlan(op, context, self)
         if op.is_reused:
+            forget_long_lists(context._plans, key, len)
             remember(context._plans, key, plan, _MOST_PLANS)
             if context._pointer is not pointer:  # Another thread has just closed it.
                 context._plans.clear()
         return plan
 
     def constant(self, value: Any, dtype: DType | None, beside: Operand | None = None) -> Any:
-        if isinstance(beside, Tensor):
-            return creation.constant(beside._kind.context, value, dtype)
-        if isinstance(beside, Value):
+        if isinstance(beside, Value) and not isinstance(beside, Tensor):
             return beside._scope_for(self).constant(value, dtype, beside)
-        return creation.constant(getattr(beside, "context", None) or self.context(), value, dtype)
+        context = getattr(beside, "context", None) or self.context()
+        made = creation.constant(context, value, dtype)
+        if self.settings.device and context.placement_policy is not PlacementPolicy.SILENT:
+            return made._copy_to(self.settings.device, self)
+        return made
 
     def transfer(self, value: Any, device: str) -> Any:
         if type(value) is not Tensor:

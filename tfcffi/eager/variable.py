@@ -8,13 +8,17 @@ from tfcffi.core import dtypes
 from tfcffi.core.conversion import Array
 from tfcffi.core.dtypes import DType, DTypeLike
 from tfcffi.dispatch import placement
+from tfcffi.dispatch.op import Op
 from tfcffi.dispatch.scope import current_scope
-from tfcffi.dispatch.values import as_value
+from tfcffi.dispatch.values import as_value, detached
 from tfcffi.eager.context import Context
-from tfcffi.eager.creation import detached, tensor
+from tfcffi.eager.creation import tensor
 from tfcffi.eager.readable import Readable
 from tfcffi.eager.tensor import Tensor
 from tfcffi.errors import DTypeError, FailedPreconditionError, InvalidArgumentError
+
+# A Variable makes these ops' checks itself, so it hands them to the scope past their guards.
+_ASSIGN, _ASSIGN_ADD, _ASSIGN_SUB = (Op(f"Assign{how}VariableOp") for how in ("", "Add", "Sub"))
 
 
 class Variable(Readable):
@@ -44,7 +48,7 @@ class Variable(Readable):
         self.trainable, self.name = trainable, name
         with placement.device("" if device is None else device):
             self.handle: Tensor = ops.VarHandleOp(self._dtype, self._shape)
-            ops.AssignVariableOp(self.handle, initial)
+            current_scope().apply(_ASSIGN, (self.handle, initial))
         _by_handle[id(self.handle)] = self
 
     @property
@@ -90,17 +94,17 @@ class Variable(Readable):
 
     def assign(self, value: Any) -> "Variable":
         """Replace the value with one of the same shape, and return this variable."""
-        ops.AssignVariableOp(self.handle, detached(self._operand(value, broadcast=False)))
+        current_scope().apply(_ASSIGN, (self.handle, detached(self._operand(value, False))))
         return self
 
     def assign_add(self, value: Any) -> "Variable":
         """Add `value`, broadcast to the variable's shape, and return this variable."""
-        ops.AssignAddVariableOp(self.handle, self._operand(value, broadcast=True))
+        current_scope().apply(_ASSIGN_ADD, (self.handle, self._operand(value, broadcast=True)))
         return self
 
     def assign_sub(self, value: Any) -> "Variable":
         """Subtract `value`, broadcast to the variable's shape, and return this variable."""
-        ops.AssignSubVariableOp(self.handle, self._operand(value, broadcast=True))
+        current_scope().apply(_ASSIGN_SUB, (self.handle, self._operand(value, broadcast=True)))
         return self
 
     __iadd__ = assign_add
