@@ -137,3 +137,21 @@ def test_ctrl_c_ends_a_wait_and_leaves_the_context_usable(wait, asynchronous):
         """,
         timeout=40,
     )
+
+
+def test_ctrl_c_is_never_lost_in_a_loop_of_small_ops():
+    code = """
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        a = tfc.tensor([1.0])
+        np.asarray(a + a)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for _ in range(300):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.001)
+                while True:
+                    np.asarray(a + a)
+            except KeyboardInterrupt:
+                pass
+    """
+    assert run_python(code, timeout=60).stderr == ""

@@ -1,11 +1,13 @@
 """Ctrl-C for waits inside C, where Python's signal handlers cannot run."""
 
+import _thread
 import contextlib
 import functools
 import os
 import queue
 import select
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -148,3 +150,22 @@ def in_background(function: Callable[..., _Result], *arguments: Any) -> _Result:
     if errors:
         raise errors.pop()
     return results.pop()
+
+
+class _Press:
+    """`_Press()[number]` simulates a signal. After a call, Python would handle it on the spot."""
+
+    __getitem__ = staticmethod(_thread.interrupt_main)
+
+
+def _press_again(unraisable: Any, previous: Any = sys.unraisablehook) -> None:
+    """Python drops a KeyboardInterrupt that lands in a finaliser, and every op ends in one."""
+    traceback = unraisable.exc_traceback
+    module = traceback.tb_frame.f_globals.get("__name__", "") if traceback else ""
+    if unraisable.exc_type is KeyboardInterrupt and module.startswith("tfcffi."):
+        _Press()[signal.SIGINT]
+    else:
+        previous(unraisable)
+
+
+sys.unraisablehook = _press_again

@@ -21,7 +21,7 @@ except ImportError as error:
         "In a checkout, build it with `pip install -e .`; that needs a C compiler."
     ) from error
 
-__all__ = ["ffi", "lib", "native", "tf_version"]
+__all__ = ["ffi", "lib", "native", "release", "tf_version"]
 
 OLDEST_RELEASE = (2, 18)
 _BANNER = re.compile(rb"^(WARNING: All log messages before absl|.*\] oneDNN custom op).*\n", re.M)
@@ -79,7 +79,7 @@ def _bind() -> frozenset[str]:
     missing = frozenset(ffi.string(name).decode() for name in names)
     if "TF_Version" in missing:
         raise ImportError(f"{path} is not TensorFlow's library. {REMEDY}")
-    if tuple(map(int, tf_version().split(".")[:2])) < OLDEST_RELEASE:
+    if release() < OLDEST_RELEASE:
         raise ImportError(f"TensorFlow {tf_version()} in {path.parent} is too old. {REMEDY}")
     return missing
 
@@ -87,6 +87,11 @@ def _bind() -> frozenset[str]:
 def tf_version() -> str:
     """The release of the loaded TensorFlow library, such as "2.22.1"."""
     return str(ffi.string(native.TF_Version()), "ascii")
+
+
+def release() -> tuple[int, ...]:
+    """The major and minor number of the loaded release."""
+    return tuple(map(int, tf_version().split(".")[:2]))
 
 
 class _Library:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfcffi import ops
+from tfcffi.capi.library import release
 from tfcffi.core import dtypes, files, shapes
 from tfcffi.dispatch import preconditions, seeds
 from tfcffi.dispatch.scope import current_scope
@@ -85,9 +86,25 @@ def _seed_inputs(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
     return apply(op, inputs)
 
 
+def _count_axes_from_the_end(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
+    """Before 2.20 a negative axis in a permutation aborts."""
+    preconditions.check(op, inputs)
+    x, axes = inputs
+    if isinstance(axes, list | tuple | range) and all(
+        type(each) is int and each >= 0 for each in axes
+    ):
+        return apply(op, inputs)
+    axes = as_value(axes)
+    count = ops.Size(axes, axes.dtype)
+    # What is still negative becomes too large, which the kernel does check.
+    wrapped = ops.SelectV2(ops.Less(axes, ops.Neg(count)), count, ops.AddV2(axes, count))
+    return apply(op, [x, ops.SelectV2(ops.Less(axes, 0), wrapped, axes)])
+
+
 _GUARDS: dict[str, Guard] = {
     "Inplace(Add|Sub|Update)|_ParallelConcatUpdate": _copy_first,
     "(Experimental)?DatasetToTFRecord": files.apply_and_close,
+    **({"(Conjugate)?Transpose": _count_axes_from_the_end} if release() < (2, 20) else {}),
     "MatrixLogarithm": _refuse_singular,
     "AssignVariableOp": _assign_a_value,
     "Assign(Add|Sub)VariableOp": _following_variable,
