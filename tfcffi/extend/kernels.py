@@ -27,10 +27,8 @@ from tfcffi.extend.isolation import isolated
 from tfcffi.extend.shape_functions import ShapeFunction, grouped, output_shapes
 
 _NUMBER = np.number
-_VOID = ffi.typeof("void *")
-_buffer, _cast, _gc, _unpack = ffi.buffer, ffi.cast, ffi.gc, ffi.unpack
-_from_buffer, _frombuffer, _ndarray = ffi.from_buffer, np.frombuffer, np.ndarray
-_partial, _release, _set_output = functools.partial, lib.tfcffi_release_input, lib.tfcffi_set_output
+_asarray, _from_buffer, _ndarray = np.asarray, ffi.from_buffer, np.ndarray
+_lend_inputs, _set_output = lib.tfcffi_lend_inputs, lib.tfcffi_set_output
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,7 +94,7 @@ class _Kernel:
                 self.schema.parameter(name): _frozen(self.attrs[name])
                 for name in implementation.attr_names
             }
-            call = function = _partial(function, **named)
+            call = function = functools.partial(function, **named)
         if self.schema.has_list_inputs:
             lengths = self.input_lengths
 
@@ -169,6 +167,13 @@ def _is_several(result: Any) -> bool:
     )
 
 
+class _Lent:
+    """Owns an input for its views, so the runtime neither frees nor reuses what a kernel keeps."""
+
+    __slots__ = ("__array_struct__",)
+    __array_struct__: object
+
+
 _kernels: dict[int, _Kernel] = {}
 _serials = itertools.count(1)
 
@@ -187,29 +192,26 @@ def tfcffi_forget_kernel(serial: int) -> None:
     del _kernels[serial]
 
 
-@callback("tfcffi_run_kernel", status=4)
-def _run(serial: int, context: int, pointer: Pointer, count: int, status: Pointer) -> None:
+@callback("tfcffi_run_kernel", status=2)
+def _run(serial: int, context: int, status: Pointer) -> None:
     kernel = _kernels[serial]
     implementation, function, known_shapes = kernel.bound
     if implementation is not kernel.op.implementation:
         implementation, function, known_shapes = kernel.bind()
 
-    words = tuple(_unpack(pointer, count))
-    arrays, shapes, end = [], [], 0
-    for numpy_type in kernel.input_types:
-        start = end + 4
-        tensor, data, size, rank = words[end:start]
-        end = start + rank
-        shape = words[start:end]
-        if size and numpy_type is not None:
-            # This is `host_tensors.view` with what the shim has already read. The view owns the
-            # tensor, so the runtime neither frees nor reuses memory that a kernel has kept.
-            memory = _buffer(_gc(_cast(_VOID, data), _partial(_release, tensor)), size)
-            array = _frombuffer(memoryview(memory).toreadonly(), numpy_type)
-            arrays.append(array if rank == 1 else array.reshape(shape))
+    arrays: list[Any] = kernel.input_types.copy()
+    if failure := _lend_inputs(context, id(arrays)):
+        raise shim_exception(failure)
+    shapes = []
+    for position, item in enumerate(arrays):
+        if type(item) is int:
+            array = host_tensors.view(own(ffi.cast("TF_Tensor *", item), lib.TF_DeleteTensor))
         else:
-            arrays.append(host_tensors.view(own(_cast("TF_Tensor *", tensor), lib.TF_DeleteTensor)))
-        shapes.append(shape)
+            lent = _Lent()
+            lent.__array_struct__ = item
+            array = _asarray(lent)
+        arrays[position] = array
+        shapes.append(array.shape)
 
     expected = None
     if implementation.shape:
@@ -244,4 +246,4 @@ def _run(serial: int, context: int, pointer: Pointer, count: int, status: Pointe
                 raise shim_exception(failure)
         else:
             output = host_tensors.copy_of(array, dtype)
-            checked(lib.TF_SetOutput, _cast("TF_OpKernelContext *", context), position, output)
+            checked(lib.TF_SetOutput, ffi.cast("TF_OpKernelContext *", context), position, output)

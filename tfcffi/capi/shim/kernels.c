@@ -1,7 +1,7 @@
 #include <fenv.h>
 
 static intptr_t tfcffi_create_kernel(TF_OpKernelConstruction *, TF_Status *);
-static void tfcffi_run_kernel(intptr_t, intptr_t, intptr_t *, int, TF_Status *);
+static void tfcffi_run_kernel(intptr_t, intptr_t, TF_Status *);
 static void tfcffi_forget_kernel(intptr_t);
 
 static void *create_kernel(TF_OpKernelConstruction *construction) {
@@ -14,31 +14,16 @@ static void *create_kernel(TF_OpKernelConstruction *construction) {
 
 static void compute_kernel(void *kernel, TF_OpKernelContext *context) {
     TF_Status *status = TF_NewStatus();
-    int inputs = TF_NumInputs(context), count = 0;
-    /* Only the pages that are written to are ever mapped, so allow for the highest rank. */
-    intptr_t few[4 * 258], *words = inputs <= 4 ? few : malloc(sizeof(few) / 4 * inputs);
-    if (!words) TF_SetStatus(status, TF_RESOURCE_EXHAUSTED, "Out of memory for a kernel's inputs");
-    if (!Py_IsInitialized()) TF_SetStatus(status, TF_CANCELLED, "Python has exited");
-    for (int i = 0; i < inputs && TF_GetCode(status) == TF_OK; i++) {
-        TF_Tensor *tensor = NULL;
-        TF_GetInput(context, i, &tensor, status);
-        if (!tensor) break;
-        int rank = TF_NumDims(tensor);
-        words[count++] = (intptr_t)tensor;
-        words[count++] = (intptr_t)TF_TensorData(tensor);
-        words[count++] = TF_TensorByteSize(tensor);
-        words[count++] = rank;
-        for (int axis = 0; axis < rank; axis++) words[count++] = TF_Dim(tensor, axis);
-    }
-    if (TF_GetCode(status) == TF_OK) {
-        fenv_t runtimes; /* The runtime flushes denormals, which NumPy and SciPy do not expect. */
-        fegetenv(&runtimes);
-        fesetenv(FE_DFL_ENV);
-        tfcffi_run_kernel((intptr_t)kernel, (intptr_t)context, words, count, status);
-        fesetenv(&runtimes);
+    if (Py_IsInitialized()) {
+        femode_t runtimes; /* The runtime flushes denormals, which NumPy and SciPy do not expect. */
+        fegetmode(&runtimes);
+        fesetmode(FE_DFL_MODE);
+        tfcffi_run_kernel((intptr_t)kernel, (intptr_t)context, status);
+        fesetmode(&runtimes);
+    } else {
+        TF_SetStatus(status, TF_CANCELLED, "Python has exited");
     }
     if (TF_GetCode(status) != TF_OK) TF_OpKernelContext_Failure(context, status);
-    if (words != few) free(words);
     TF_DeleteStatus(status);
 }
 
@@ -50,8 +35,62 @@ static TF_KernelBuilder *tfcffi_new_kernel_builder(const char *op) {
     return TF_NewKernelBuilder(op, "CPU", create_kernel, compute_kernel, delete_kernel);
 }
 
-static void tfcffi_release_input(intptr_t tensor, void *data) {
-    if (!tfcffi_freeing_stopped) TF_DeleteTensor((TF_Tensor *)tensor);
+/* What NumPy reads from `__array_struct__`, followed by the owner of the data. */
+typedef struct {
+    int two, rank;
+    char kind;
+    int item_size, flags;
+    intptr_t *shape, *strides;
+    void *data;
+    PyObject *dtype;
+    TF_Tensor *tensor;
+    intptr_t dims[];
+} lent_input;
+
+enum { NUMPY_MOST_DIMS = 32, NUMPY_NOT_SWAPPED = 0x200, NUMPY_HAS_DTYPE = 0x800 };
+
+static void release_input(PyObject *capsule) {
+    lent_input *input = PyCapsule_GetPointer(capsule, NULL);
+    if (!tfcffi_freeing_stopped) TF_DeleteTensor(input->tensor);
+    Py_DecRef(input->dtype);
+    free(input);
+}
+
+static PyObject *lend(TF_Tensor *tensor, PyObject *dtype) {
+    int rank = TF_NumDims(tensor);
+    if (dtype == Py_None || !TF_TensorByteSize(tensor) || rank > NUMPY_MOST_DIMS) return NULL;
+    lent_input *input = malloc(sizeof(lent_input) + rank * sizeof(intptr_t));
+    if (!input) return NULL;
+    *input = (lent_input){.two = 2, .rank = rank, .flags = NUMPY_NOT_SWAPPED | NUMPY_HAS_DTYPE,
+                          .shape = input->dims, .data = TF_TensorData(tensor), .dtype = dtype,
+                          .tensor = tensor};
+    for (int axis = 0; axis < rank; axis++) input->dims[axis] = TF_Dim(tensor, axis);
+    PyObject *capsule = PyCapsule_New(input, NULL, release_input);
+    if (capsule) Py_IncRef(dtype);
+    else free(input);
+    return capsule;
+}
+
+static intptr_t tfcffi_lend_inputs(intptr_t context, intptr_t list) {
+    TF_Status *status = TF_NewStatus();
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *items = (PyObject *)list;
+    for (int i = 0; i < PyList_Size(items); i++) {
+        TF_Tensor *tensor = NULL;
+        TF_GetInput((TF_OpKernelContext *)context, i, &tensor, status);
+        if (!tensor) break;
+        PyObject *item = lend(tensor, PyList_GetItem(items, i));
+        if (item || (item = PyLong_FromVoidPtr(tensor))) {
+            PyList_SetItem(items, i, item);
+        } else {
+            TF_DeleteTensor(tensor);
+            TF_SetStatus(status, TF_RESOURCE_EXHAUSTED, "Out of memory for a kernel's inputs");
+            break;
+        }
+    }
+    PyErr_Clear();
+    PyGILState_Release(gil);
+    return outcome(status, 0);
 }
 
 static intptr_t tfcffi_set_output(intptr_t context, int index, int dtype, const int64_t *dims,
