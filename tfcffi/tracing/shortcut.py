@@ -48,10 +48,7 @@ class Shortcut:
 def is_unobserved(context: Context) -> bool:
     """Whether no graph pass, custom device, worker or profile could miss the function."""
     return not (
-        rewriting.revision
-        or context._router
-        or context._link
-        or getattr(context, "_collects_metadata", True)
+        rewriting.revision or context._router or context._link or context._collects_metadata
     )
 
 
