@@ -65,6 +65,20 @@ def in_main_thread() -> bool:
     return threading.get_ident() == threading.main_thread().ident
 
 
+def in_runtime_thread() -> bool:
+    """Whether Python did not start this thread, so that the runtime may be waiting for it."""
+    return isinstance(threading.current_thread(), threading._DummyThread)
+
+
+def free_elsewhere(delete: Callable[[Any], object], pointer: Any, *needs: object) -> None:
+    """Delete something that waits for its threads, when the collector has run on one of them."""
+    thread = threading.Thread(
+        target=lambda *_: delete(pointer), args=needs, name="tfcffi-free", daemon=False
+    )
+    with contextlib.suppress(RuntimeError):  # Exit has begun, and will free it.
+        thread.start()
+
+
 def interruptible(
     cancel: Callable[[], object], function: Callable[..., _Result], *arguments: Any
 ) -> _Result:

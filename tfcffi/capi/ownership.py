@@ -31,7 +31,7 @@ def own(pointer: Pointer, delete: Callable[[Pointer], object], *needs: object) -
 
 def _release(reference: object, owned: dict[int, Any] = _owned, native: Any = native) -> None:
     # The defaults stay bound while the interpreter tears modules down.
-    if not native.tfcffi_freeing_stopped:
+    if not native.tfcffi_freeing_stopped and id(reference) in owned:  # Ctrl-C can cut `own` short.
         _, pointer, delete, _needs = owned.pop(id(reference))
         delete(pointer)
 
