@@ -31,9 +31,9 @@ def traced_with_any_name(sources, target):
 def in_a_session(sources, target):
     with tfc.Graph().as_default() as graph:
         dataset = ops.TFRecordDataset(sources, "", 0)
-    written = ops.DatasetToTFRecord(dataset, target, "")
+    ops.DatasetToTFRecord(dataset, target, "", name="save")
     with tfc.Session(graph) as session:
-        session.run([], targets=[written])
+        session.run([], targets=["save"])
 
 
 every_way = pytest.mark.parametrize(

@@ -5,6 +5,7 @@ is set aside when the kernel lets it go. Writing to `name + ticket + COMMIT` the
 """
 
 import contextlib
+import functools
 import os
 import re
 import threading
@@ -15,6 +16,7 @@ from typing import Any
 from tfcffi import ops
 from tfcffi.core import files
 from tfcffi.dispatch import scope
+from tfcffi.dispatch.op import Op
 from tfcffi.errors import AbortedError
 from tfcffi.fs.writers import Writer
 from tfcffi.graph.operation import Output
@@ -29,6 +31,7 @@ _LONGEST_WAIT = 60.0
 _MOST_WAITING = 64
 _waiting: dict[str, tuple[float, Writer]] = {}
 _lock = threading.RLock()
+_write_file = functools.cache(lambda: Op("WriteFile"))
 
 
 def apply_and_close(op: Any, inputs: Sequence[Any], apply: Callable[..., Any]) -> Any:
@@ -50,13 +53,12 @@ def apply_and_close(op: Any, inputs: Sequence[Any], apply: Callable[..., Any]) -
         # DeepCopy is stateful, which keeps the ticket from being folded into a constant.
         ticket = ops.ReadFile(ops.DeepCopy(signal(BEGIN)))
         try:
-            written = apply(op, [inputs[0], ops.StringJoin([name, ticket]), *inputs[2:]])
-            with (
-                written.graph.control_dependencies([written])
-                if written
-                else contextlib.nullcontext()
-            ):
-                return ops.WriteFile(signal(ticket, COMMIT), "")
+            staged = [inputs[0], ops.StringJoin([name, ticket]), *inputs[2:]]
+            written = builder.apply(op, staged, "unstored")
+            after = written.graph.control_dependencies([written]) if written else None
+            with after or contextlib.nullcontext():
+                # This node gets the caller's name, so that running it by name stores the file.
+                return apply(_write_file(), [signal(ticket, COMMIT), ""])
         except BaseException:
             with contextlib.suppress(Exception):  # A queued or symbolic ticket may have no value.
                 _take(ticket.item().decode()).abandon()
