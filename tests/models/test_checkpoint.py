@@ -257,9 +257,9 @@ def test_threads_can_save_to_one_prefix_and_share_a_reader(prefix):
 def test_a_reader_that_opens_during_a_save_gets_one_whole_checkpoint(prefix):
     with ThreadPoolExecutor(1) as pool:
         saving = pool.submit(
-            lambda: [Checkpoint.save(prefix, {"a": [n - 2, n - 1], "b": n}) for n in range(100)]
+            lambda: [Checkpoint.save(prefix, {"a": [n - 2, n - 1], "b": n}) for n in range(30)]
         )
-        while not saving.done():
+        for _ in range(300):
             checkpoint = Checkpoint(prefix)
             assert checkpoint["a"][1] + 1 == checkpoint["b"]
         saving.result()

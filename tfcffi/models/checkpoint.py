@@ -50,11 +50,17 @@ class Checkpoint(Closeable, Mapping[str, Array]):
         index = f"{self.prefix}.index"
         is_split = files.exists(index)  # The oldest format is one file.
         self._data_files = self.prefix + ".data-*" * is_split
-        for _ in range(_MOST_OPENINGS):  # A save may replace it between its index and its data.
+        # A save may replace the files while they are being opened.
+        for retries_left in reversed(range(_MOST_OPENINGS)):
             revision = revision_of(index)
-            with blaming(f"Cannot read {index if is_split else self.prefix}"):
-                self._pointer = self._waiting(_open, literal)
-                self._specs = _read_specs(self._pointer)
+            try:
+                with blaming(f"Cannot read {index if is_split else self.prefix}"):
+                    self._pointer = self._waiting(_open, literal)
+                    self._specs = _read_specs(self._pointer)
+            except Error:
+                if revision_of(index) == revision or not retries_left:
+                    raise
+                continue
             self._hold_data_open()
             if revision_of(index) == revision:
                 break
