@@ -113,15 +113,15 @@ def test_a_frozen_worker_times_out_and_works_again_once_thawed(asynchronous):
 def test_a_slow_op_on_a_healthy_worker_is_left_alone_and_can_be_interrupted():
     code = """
         with tfc.device(cluster.tasks[0]):
-            queue = ops.FIFOQueueV2([tfc.float32])
+            abandoned, queue = (ops.FIFOQueueV2([tfc.float32]) for _ in range(2))
 
-        def take():
+        def take(queue):
             return ops.QueueDequeueV2(queue, [tfc.float32])[0].item()
 
         later(os.getpid(), signal.SIGINT)
-        fails(take, KeyboardInterrupt, None)
+        fails(lambda: take(abandoned), KeyboardInterrupt, None)
         threading.Timer(2, ops.QueueEnqueueV2, [queue, [5.0]]).start()
-        assert take() == 5
+        assert take(queue) == 5
     """
     scenario(code, timeout=1)
 

@@ -197,7 +197,7 @@ class Executor(Closeable):
 
 
 class RoundTripExecutor(Executor):
-    """Waits for each remote op to finish, which lets a cancellation reach the worker."""
+    """Waits for each remote op to finish, in a call that a cancellation can end."""
 
     _streams = False
 
