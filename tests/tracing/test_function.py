@@ -346,6 +346,14 @@ def test_tiny_traces_give_the_same_whether_or_not_the_runtime_calls_them(context
     assert repr(function(x)) == repr(quick) and knows(context, name)
 
 
+def test_every_result_is_a_new_tensor():
+    x = tfc.tensor(1.0)
+    function = tfc.function(lambda x: [x, *[-x] * 2, 1.0])
+    results = [*function(x), *function(x)]
+    assert [each.item() for each in results] == [1, -1, -1, 1] * 2
+    assert len({x, *results}) == 9
+
+
 def test_threads_trace_and_call_at_once():
     total = tfc.Variable(0)
 

@@ -5,8 +5,9 @@ from typing import Any
 
 from tfcffi import ops
 from tfcffi.core import dtypes
+from tfcffi.dispatch.scope import current_scope
 from tfcffi.eager.tensor import Tensor
-from tfcffi.errors import DTypeError, InvalidArgumentError
+from tfcffi.errors import DTypeError, InvalidArgumentError, OutOfRangeError
 from tfcffi.graph.spec import Spec
 
 _READING_RECORDS = ("TFRecordDataset", "TextLineDataset", "FixedLengthRecordDataset")
@@ -54,7 +55,16 @@ def iterate(dataset: Tensor, specs: Sequence[Spec] | None = None) -> Iterator[An
 
 def _elements(dataset: Tensor, iterator: Tensor, parts: tuple[Any, Any]) -> Iterator[Any]:
     """`dataset` keeps its functions and resources alive for as long as this runs."""
-    # Ending with an error, as IteratorGetNext does, would fail an asynchronous context.
-    while ops.OptionalHasValue(optional := ops.IteratorGetNextAsOptional(iterator, *parts)):
-        element = ops.OptionalGetValue(optional, *parts)
+    while (element := _next_element(iterator, parts)) is not None:
         yield element[0] if len(element) == 1 else tuple(element)
+
+
+def _next_element(iterator: Tensor, parts: tuple[Any, Any]) -> Any:
+    if iterator._kind.pending or current_scope().settings.executor:
+        # The quicker op ends with an error, which would fail all the ops queued after it.
+        optional = ops.IteratorGetNextAsOptional(iterator, *parts)
+        return ops.OptionalGetValue(optional, *parts) if ops.OptionalHasValue(optional) else None
+    try:
+        return ops.IteratorGetNext(iterator, *parts)
+    except OutOfRangeError:
+        return None

@@ -17,6 +17,7 @@ from tfcffi.graph import rewriting
 from tfcffi.graph.bodies import Body, needed
 from tfcffi.graph.operation import Operation
 
+_IDENTITY = Op("Identity")
 _MOST_OPS = 5
 # On larger values, fusing ops and running them side by side can pay.
 _MOST_ELEMENTS = 4096
@@ -32,7 +33,16 @@ class Shortcut:
         self._steps: list[tuple[Op, list[int]]] = [
             (each.op, [positions[value] for value in each.inputs]) for each in steps
         ]
-        self._outputs = [positions[value] for value in body.outputs]
+        # Tapes tell tensors apart by identity, so each output must be a new one.
+        fresh = {value for each in steps for value in each.outputs}
+        self._outputs = []
+        for value in body.outputs:
+            if value in fresh:
+                fresh.remove(value)
+                self._outputs.append(positions[value])
+            else:
+                self._outputs.append(len(values) + len(self._steps) - len(steps))
+                self._steps.append((_IDENTITY, [positions[value]]))
 
     def run(self, scope: Scope, values: list[Any]) -> list[Any]:
         """The outputs for `values`, a list of the inputs that this goes on to fill."""
