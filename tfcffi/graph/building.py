@@ -45,6 +45,11 @@ _blocks: contextvars.ContextVar[Mapping[Graph, Blocks] | None] = contextvars.Con
     "graph_blocks", default=None
 )
 
+being_added: contextvars.ContextVar[TypedOp | None] = contextvars.ContextVar(
+    "being_added", default=None
+)
+"""The node whose shapes the runtime is inferring. It shows a Python shape function no attrs."""
+
 
 def blocks_of(graph: Graph) -> Blocks:
     """The blocks of `graph` that this thread or task is in."""
@@ -143,7 +148,11 @@ class GraphScope(Scope):
                     lib.TF_AddInput(description, value._endpoint)
             for attr, data in encoded.items():
                 checked(lib.TF_SetAttrValueProto, description, attr.encode(), data, len(data))
-            operation = self._finish(description, name, node.name, typed.output_dtypes)
+            token = being_added.set(node_typed)
+            try:
+                operation = self._finish(description, name, node.name, typed.output_dtypes)
+            finally:
+                being_added.reset(token)
             operation.op, operation.inputs = op, tuple(inputs)
             graph._added(operation, typed)
         if op.functions:

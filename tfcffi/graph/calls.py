@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import math
 from collections.abc import Sequence
@@ -34,6 +35,10 @@ _TENSORS = ffi.typeof("TF_Tensor *[]")
 _run, _new, _from_buffer, _NULL = lib.tfcffi_session_run, ffi.new, ffi.from_buffer, ffi.NULL
 _ndarray, _empty = np.ndarray, np.empty
 
+stays_on_thread = contextvars.ContextVar("stays_on_thread", default=False)
+"""Set in a Python kernel, which holds one of the threads that a run would otherwise wait for."""
+_stays_on_thread = stays_on_thread.get
+
 
 def _plain(dtype: dtypes.DType) -> Any:
     """The NumPy dtype whose buffer holds a tensor's very bytes, or None."""
@@ -47,9 +52,10 @@ def milliseconds(timeout: float) -> int:
     return math.ceil(timeout * 1000) if timeout < 1e9 else 0
 
 
-@functools.cache
-def _on_this_thread() -> Pointer:
-    return new_buffer(protos.RunOptions(inter_op_thread_pool=-1).SerializeToString())
+@functools.lru_cache(maxsize=64)
+def _on_this_thread(options: bytes = b"") -> Pointer:
+    # Of two serialised values for a field, the later one counts.
+    return new_buffer(options + protos.RunOptions(inter_op_thread_pool=-1).SerializeToString())
 
 
 class Call:
@@ -100,6 +106,7 @@ class Call:
         loops, waits = ways_to_block(ends, feeds)
         waits = waits or bool(session._target or partial)
         self._can_block = loops or waits
+        self._given_options = options
         self._usual_options = self._options = new_buffer(options) if options else _NULL
         # A run on the calling thread cannot time out.
         is_free = not (options or waits or session._has_timeout)
@@ -130,14 +137,15 @@ class Call:
             memory.append(_from_buffer(array) if room else _NULL)
         unfit = _new(_TENSORS, len(rooms))
         report = _NULL if metadata is None else _room_for(metadata)
+        options = _on_this_thread(self._given_options) if _stays_on_thread() else self._options
         start = perf_counter()
         if self._is_idle:
             left: Any = None
         elif self._can_block:
-            arguments = call[0], self._options, self._partial, layout, memory, unfit, report
+            arguments = call[0], options, self._partial, layout, memory, unfit, report
             left = self._state.wait_for(self._run_unheeded, (held, call), arguments)
         else:
-            left = _run(call[0], self._options, self._partial, layout, memory, unfit, report)
+            left = _run(call[0], options, self._partial, layout, memory, unfit, report)
             if left:
                 left = self._outcome(left, unfit)
         is_quick = perf_counter() - start < _QUICK_SECONDS

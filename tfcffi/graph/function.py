@@ -58,6 +58,8 @@ class Function(Closeable):
         body: Body | None = None,
         library: Mapping[str, Function] | None = None,
     ) -> None:
+        # `schema` shares this with a twin, and Python 3.13 keeps the first one inside the object.
+        self.__dict__ = {}
         self._pointer = pointer
         self._name = from_c_string(lib.TF_FunctionName(pointer))
         self._library = {} if library is None else library

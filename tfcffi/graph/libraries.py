@@ -2,6 +2,7 @@
 
 import os
 import struct
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tfcffi import protos
@@ -14,6 +15,9 @@ from tfcffi.errors import DataLossError, Error, NotFoundError
 
 # In a 64-bit ELF header: the magic number, and the offset, entry size and count of the sections.
 _ELF_HEADER = struct.Struct("=4s36xQ10xHH")
+
+before_load: list[Callable[[str], None]] = []
+"""Checks of a library's path, which raise to keep it from being loaded."""
 
 
 class Kernel(NamedTuple):
@@ -32,6 +36,8 @@ def load_op_library(path: str | os.PathLike[str]) -> list[str]:
     """
     path = os.path.abspath(os.fsdecode(c_string(path)))
     _refuse_if_cut_short(path)
+    for check in before_load:
+        check(path)
     try:
         library = own(checked(lib.TF_LoadLibrary, c_string(path)), lib.TF_DeleteLibraryHandle)
     except Error as error:
