@@ -135,6 +135,12 @@ def test_functions_and_gradients(device):
     assert (gradient.device, gradient.item()) == (NAME, 10)
 
 
+def test_datasets(device):
+    with device:
+        numbers = tfc.iterate(ops.RangeDataset(0, 3, 1, [tfc.int64], [()]))
+        assert [(each.device, each.item()) for each in numbers] == [(NAME, n) for n in range(3)]
+
+
 def test_bad_registrations(context):
     device = registered(context)
     with pytest.raises(errors.InvalidArgumentError):

@@ -20,6 +20,7 @@ from tfcffi.devices.device_op import DeviceOp
 from tfcffi.dispatch.op import Op
 from tfcffi.dispatch.scope import Scope, Settings
 from tfcffi.eager.context import Context, Kind
+from tfcffi.eager.plan import pass_on_keeps
 from tfcffi.eager.scope import EagerScope
 from tfcffi.eager.tensor import Tensor, wrap
 from tfcffi.errors import AlreadyExistsError, InvalidArgumentError
@@ -41,6 +42,8 @@ class _OnDevice:
         self.op, self.executor = op, settings.executor
         self._own, self._dtypes = own, tuple([kind.dtype for kind in kinds])
         self._latest = self._prepared(settings)
+        made = self._latest[1].output_dtypes
+        self._has_opaque_outputs = any(each.category == "opaque" for each in made)
 
     def _prepared(self, settings: Settings) -> tuple[object, DeviceOp]:
         in_context = settings._replace(context=self._own.context)
@@ -50,7 +53,10 @@ class _OnDevice:
         cancellation, op = self._latest
         if cancellation is not settings.cancellation:  # The one setting that plans may differ in.
             _, op = self._latest = self._prepared(settings)
-        return op._typed.pack(self._own.execute(op, inputs))
+        outputs = self._own.execute(op, inputs)
+        if self._has_opaque_outputs:
+            pass_on_keeps(self.op, inputs, outputs)
+        return op._typed.pack(outputs)
 
 
 class _OffDevice:

@@ -46,6 +46,7 @@ class Kind:
 
     The value of a `pending` one may not be at hand: it is queued, remote or on a custom `device`.
     A remote one may still be in the `queue` of an executor, and `is_lost` once its cluster is.
+    If it `is_sent`, its remote device is known, so ops on it can be sent without a wait.
     """
 
     __slots__ = (
@@ -54,6 +55,7 @@ class Kind:
         "device",
         "dtype",
         "is_lost",
+        "is_sent",
         "pending",
         "plans",
         "queue",
@@ -69,7 +71,7 @@ class Kind:
         self.context, self.dtype, self.pending, self.device = context, dtype, pending, device
         self.plans = context._plans
         self.queue: Executor | None = None
-        self.is_lost = False
+        self.is_lost = self.is_sent = False
 
     def await_dispatch(self, user: Executor | None = None) -> None:
         """Make sure that workers hear of these tensors before `user`, another executor, asks."""
@@ -339,10 +341,12 @@ class Context(Closeable):
         kinds = self._pending_kinds if pending else self._kinds
         return kinds.get(dtype) or kinds.setdefault(dtype, Kind(self, dtype, pending))
 
-    def _remote_kind(self, dtype: DType, queue: Executor | None = None) -> Kind:
+    def _remote_kind(
+        self, dtype: DType, queue: Executor | None = None, is_sent: bool = False
+    ) -> Kind:
         fresh = Kind(self, dtype, pending=True)
-        fresh.queue = queue
-        return self._remote_kinds.setdefault((dtype, queue and queue.serial), fresh)
+        fresh.queue, fresh.is_sent = queue, is_sent
+        return self._remote_kinds.setdefault((dtype, queue and queue.serial, is_sent), fresh)
 
     def _forget_plans(self, condition: Callable[["Plan"], bool]) -> None:
         for key, plan in self._plans.copy().items():

@@ -1,6 +1,7 @@
 """Executor: runs ops in order, on the calling thread or on one of its own."""
 
 import contextlib
+import contextvars
 import itertools
 import weakref
 from collections.abc import Callable, Iterable
@@ -25,6 +26,11 @@ _SHORT_BACKLOG = 4
 GRACE_SECONDS = 5.0
 
 _serials = itertools.count(1)
+
+limited_wait: contextvars.ContextVar[Callable[..., Any] | None] = contextvars.ContextVar(
+    "limited_wait", default=None
+)
+"""How code that a queue may be waiting for, such as a Python kernel, waits for a queue."""
 
 
 class _Queue:
@@ -61,6 +67,9 @@ class _Queue:
         self.may_have_failed |= not status.ok
 
     def delete(self, executor: Pointer) -> None:
+        if interrupts.in_runtime_thread():
+            interrupts.free_elsewhere(self.delete, executor)
+            return
         self.drain(executor)
         for watchdog in self.watchdogs:
             watchdog.discard(executor)
@@ -217,7 +226,9 @@ def wait_on(
         for each in backlogs:
             each._interrupt()
 
-    if sum(backlogs.values()) <= _SHORT_BACKLOG:
+    if (limited := limited_wait.get()) and any(each.asynchronous for each in backlogs):
+        result: _Result = limited(function, *arguments)
+    elif sum(backlogs.values()) <= _SHORT_BACKLOG:
         result = interrupts.interruptible(interrupt, function, *arguments)
     else:
         try:

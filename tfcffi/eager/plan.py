@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from tfcffi.capi import ffi, interrupts, lib
 from tfcffi.capi.ownership import Pointer, address, own
@@ -15,7 +15,7 @@ from tfcffi.eager import onednn, remote
 from tfcffi.eager.cancellation import CancellationManager
 from tfcffi.eager.context import Context, Kind
 from tfcffi.eager.tensor import Tensor, wrap
-from tfcffi.errors import CancelledError, UnimplementedError
+from tfcffi.errors import CancelledError, Error, UnimplementedError
 
 _BLOCKING = re.compile(
     "Queue(En|De)queue|MutexLock|Recv|Collective|Nccl|Iterator|DatasetTo|TakeGradient|ReaderRead"
@@ -34,6 +34,10 @@ def can_block(op: Op) -> bool:
     return remote.calls_function(op) or bool(
         _BLOCKING.search(op.name) or _BLOCKING_PAST_CANCELLATION.search(op.name)
     )
+
+
+def _raise(error: Error) -> NoReturn:
+    raise error
 
 
 class Plan:
@@ -127,7 +131,12 @@ class Plan:
         elif self.executor and self.is_queued:
             pointer = self.executor._admit(self._can_block, cancellation) or _NULL
             outputs = self.context._reporting(self._execute, inputs, handles, pointer)
-        elif self._route:
+        elif route and route.never_waits:
+            try:
+                outputs = self._execute(inputs, handles, _NULL)
+            except Error as error:
+                self.context._reporting(_raise, error)
+        elif route:
             outputs = self.context._await(
                 self._execute_interruptibly, inputs, handles, cancellation
             )
@@ -136,7 +145,7 @@ class Plan:
         if route:
             route.note_sent(inputs)
         if self._has_opaque_outputs:
-            self._pass_on_keeps(inputs, outputs)
+            pass_on_keeps(self.op, inputs, outputs)
         return self.typed.pack(outputs)
 
     def _execute(
@@ -173,16 +182,17 @@ class Plan:
             _idle_cancellations.append(manager)
         return outputs
 
-    def _pass_on_keeps(self, inputs: Sequence[Tensor], outputs: list[Tensor]) -> None:
-        """A handle or dataset keeps alive the resources and functions that it may refer to."""
-        keeps = frozenset().union(*(getattr(each, "_keeps", ()) for each in inputs))
-        if self.op.functions:
-            keeps |= {self.op}
-        for output in outputs:
-            if keeps and output.dtype.category == "opaque":
-                output._keeps = keeps
-            if output.dtype is dtypes.variant:
-                # `iterate` reads a dataset's element types from these.
-                output._origin = self.op, tuple(inputs) if "Dataset" in self.op.name else ()
-        if _EXPORTABLE_RESOURCES.search(self.op.name) and not self.op.schema.function:
-            outputs[0]._origin = self.op, tuple(inputs)
+
+def pass_on_keeps(op: Op, inputs: Sequence[Tensor], outputs: list[Tensor]) -> None:
+    """A handle or dataset keeps alive the resources and functions that it may refer to."""
+    keeps = frozenset().union(*(getattr(each, "_keeps", ()) for each in inputs))
+    if op.functions:
+        keeps |= {op}
+    for output in outputs:
+        if keeps and output.dtype.category == "opaque":
+            output._keeps = keeps | getattr(output, "_keeps", frozenset())
+        if output.dtype is dtypes.variant:
+            # `iterate` reads a dataset's element types from these.
+            output._origin = op, tuple(inputs) if "Dataset" in op.name else ()
+    if _EXPORTABLE_RESOURCES.search(op.name) and not op.schema.function:
+        outputs[0]._origin = op, tuple(inputs)

@@ -54,12 +54,24 @@ class Route:
         is_cancellable = waits_alone or settings.cancellation is not None
         if self.may_leave and is_cancellable and not self._stream.asynchronous:
             self.runner = RoundTripExecutor()
+        resources = [kind for kind in kinds if kind.dtype is dtypes.resource]
+        self._is_remote = not self._is_function and (
+            all(kind.is_sent for kind in resources) if resources else self.device is not None
+        )
+        self.never_waits = (
+            self._is_remote
+            and not (can_block or is_cancellable or self.runner.asynchronous)
+            and all(kind.is_sent or not kind.pending for kind in kinds)
+        )
+        """Whether sending the op is sure to return at once, and so needs no guard."""
 
     def kind(self, dtype: DType) -> Kind:
         """The kind of an output."""
         is_queued = self.runner.asynchronous
         if self.may_leave:
-            return self._context._remote_kind(dtype, self.runner if is_queued else None)
+            return self._context._remote_kind(
+                dtype, self.runner if is_queued else None, self._is_remote
+            )
         return self._context._kind(dtype, is_queued)
 
     def await_earlier_ops(self, inputs: Sequence[Tensor]) -> None:

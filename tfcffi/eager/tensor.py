@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tfcffi.capi import ffi, lib, process
+from tfcffi.capi import ffi, interrupts, lib, process
 from tfcffi.capi.ownership import Pointer, address, own
 from tfcffi.core import dtypes, host_tensors
 from tfcffi.core.conversion import Array
@@ -42,9 +42,13 @@ class Tensor(Readable, Value):
     def __new__(cls, *arguments: object, **named: object) -> "Tensor":
         raise TypeError("Make a tensor with `tfcffi.tensor(value)`")
 
-    def __del__(self, delete: Any = _delete) -> None:
-        try:  # noqa: SIM105 (this runs after every op)
-            delete(self._handle)
+    def __del__(self, delete: Any = _delete, resource: DType = dtypes.resource) -> None:
+        try:
+            # Deleting an iterator waits for its threads, and they may be running Python.
+            if self._kind.dtype is resource and interrupts.in_runtime_thread():
+                interrupts.free_elsewhere(delete, self._handle, self)
+            else:
+                delete(self._handle)
         except AttributeError:  # Ctrl-C came between allocation and this assignment.
             pass
 
@@ -129,7 +133,9 @@ class Tensor(Readable, Value):
         arguments = lib.TFE_TensorHandleCopyToDevice, pointer, (remote_device or device).encode()
         if link and remote_device:
             handle = context._await(link.executor._call_in, context, self._query, *arguments)
-            copy = wrap(address(handle), context._remote_kind(self.dtype), self._shape)
+            copy = wrap(
+                address(handle), context._remote_kind(self.dtype, is_sent=True), self._shape
+            )
         else:
             copy = adopt(self._query(*arguments), context)
         if hasattr(self, "_keeps"):
