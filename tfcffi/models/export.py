@@ -13,7 +13,7 @@ from tfcffi.models import publishing
 from tfcffi.models.checkpoint import require_eager
 from tfcffi.models.model_builder import ModelBuilder
 from tfcffi.models.paths import blaming
-from tfcffi.tracing.trace import ConcreteFunction
+from tfcffi.tracing.concrete import ConcreteFunction
 from tfcffi.tracing.traced import TracedFunction
 
 _CALLING_PYTHON = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
