@@ -95,7 +95,8 @@ def main(folder: Path) -> None:
     import tensorflow as tf  # Only to show that it loads the same model.
 
     loaded = tf.saved_model.load(exported)
-    theirs = loaded.signatures["serving_default"](images=held_images)["digit"].numpy()
+    serve = loaded.signatures["serving_default"]
+    theirs = serve(images=tf.constant(held_images))["digit"].numpy()
     print(f"Held-out accuracy in TensorFlow: {np.mean(theirs == held_labels):.1%}")
 
 

@@ -195,7 +195,8 @@ case("OneHot", like_tensorflow=False)(
 
 def given_or_fed(d, op, x, *integers, **attrs):
     """Integer inputs as constants, or as further arguments."""
-    dtype = d.one_of("int32", "int64")
+    # The gradient of Prod in TensorFlow 2.18, the reference, fails for int64 axes.
+    dtype = "int32" if op == "Prod" else d.one_of("int32", "int64")
     integers = [np.asarray(each, dtype) for each in integers]
     return (call(op, **attrs), x, *integers) if d.flag() else (call(op, *integers, **attrs), x)
 

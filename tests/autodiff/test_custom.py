@@ -123,6 +123,6 @@ def test_a_function_that_returns_no_gradient_is_explained():
 def test_an_export_with_a_custom_gradient_loads_in_both_libraries(tf, tmp_path):
     tfc.SavedModel.export(tmp_path / "m", tfc.function(softplus, signature=[tfc.Spec([None])]))
     theirs = tf.saved_model.load(str(tmp_path / "m"))
-    x = np.float32([0])
+    x = tf.constant([0.0])
     for model in (tfc.SavedModel(tmp_path / "m"), theirs.signatures["serving_default"]):
         assert [float(y[0]) for y in model(x=x).values()] == [pytest.approx(np.log(2))]

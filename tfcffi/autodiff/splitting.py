@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from tfcffi import ops
 from tfcffi.autodiff import registry
 from tfcffi.autodiff.backward import backpropagate, path
 from tfcffi.autodiff.observing import ObservedScope
@@ -34,6 +35,17 @@ class Backward(NamedTuple):
         return dict(zip(self.gives, self.function.call(inputs), strict=True))
 
 
+def _distinct(outputs: list[Output], inputs: Sequence[Output]) -> list[Any]:
+    """Tapes tell values apart by identity, so no result may be an input, a repeat or a constant."""
+    seen: set[Any] = set(inputs)
+    results: list[Any] = []
+    for output in outputs:
+        is_shared = output in seen or output.operation.type == "Const"
+        results.append(ops.Identity(output) if is_shared else output)
+        seen.add(output)
+    return results
+
+
 class Split:
     """`forward` does what a function does, and also returns the inner values that rules read.
 
@@ -59,9 +71,9 @@ class Split:
             for value, is_tracked in zip(inputs, tracked, strict=True)
         ]
         with using(ObservedScope(recorder, current_scope())):
-            outputs = function.replay(inputs)
+            outputs = _distinct(function.replay(inputs), inputs)
         self._path = path([recorder.nodes.get(id(each)) for each in outputs], self._starts)
-        self._positions = {value: at for at, value in reversed([*enumerate([*inputs, *outputs])])}
+        self._positions = {value: at for at, value in enumerate([*inputs, *outputs])}
         kept: dict[int, None] = {}
         for record in self._path:
             for item in (*record.inputs, *record.outputs):
