@@ -368,3 +368,19 @@ def test_threads_trace_and_call_at_once():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
     assert total.item() == 300
+
+
+def test_file_reads_keep_program_order_and_are_never_folded(tmp_path):
+    path, pattern = str(tmp_path / "note"), str(tmp_path / "*")
+
+    @tfc.function
+    def rewrite(text):
+        before = ops.ReadFile(path)
+        ops.WriteFile(path, text)
+        return before, ops.ReadFile(path), ops.Size(ops.MatchingFiles(pattern))
+
+    ops.WriteFile(path, "0")
+    for number in range(20):
+        (tmp_path / f"other{number}").touch()
+        results = [each.item() for each in rewrite(np.array(str(number + 1)))]
+        assert results == [b"%d" % number, b"%d" % (number + 1), number + 2]

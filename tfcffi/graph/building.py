@@ -29,7 +29,9 @@ if TYPE_CHECKING:
 
 MOST_PROTO_BYTES = 2**31 - 1
 _NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_.\-/>]*")
-_IDENTITY = Op("Identity")
+_IDENTITY, _DEEP_COPY = Op("Identity"), Op("DeepCopy")
+READING_FILES = frozenset({"MatchingFiles", "ReadFile"})
+"""The runtime takes these ops for stateless."""
 
 
 class Blocks(NamedTuple):
@@ -118,6 +120,9 @@ class GraphScope(Scope):
             if type(value) is not Output or value.operation.graph is not graph:
                 inputs = [naming(op.name, graph._own, each) for each in op.convert(inputs, self)]
                 break
+        if op.name in READING_FILES and inputs[0].operation.type != "DeepCopy":
+            # A stateful source keeps the optimiser from folding or merging the read.
+            inputs = [self.apply(_DEEP_COPY, inputs)]
         typed = op.typed(tuple([value._dtype for value in inputs]))
         operation = naming(op.name, self._add, op, typed, inputs, name)
         # An op with no outputs gives its Operation, to be a target or a control input.

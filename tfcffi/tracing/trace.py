@@ -21,7 +21,7 @@ from tfcffi.eager.creation import literal_key
 from tfcffi.errors import InvalidArgumentError
 from tfcffi.graph import nest
 from tfcffi.graph.bodies import Body
-from tfcffi.graph.building import GraphScope, block, is_unseeded, name_after
+from tfcffi.graph.building import READING_FILES, GraphScope, block, is_unseeded, name_after
 from tfcffi.graph.function import to_function
 from tfcffi.graph.graph import Graph
 from tfcffi.graph.operation import Operation, Output
@@ -30,7 +30,7 @@ from tfcffi.tracing import garbage
 from tfcffi.tracing.concrete import ConcreteFunction
 
 # Stateful ops that change nothing that another op can see, so they need no order among themselves.
-_READS = frozenset(
+_READS = READING_FILES | frozenset(
     {
         "LookupTableFindV2",
         "LookupTableSizeV2",
@@ -226,7 +226,7 @@ def _is_at_hand(value: Any) -> bool:
 
 
 def _has_effects(op: Op, typed: TypedOp) -> bool:
-    if not op.schema.is_stateful:
+    if not (op.schema.is_stateful or op.name in READING_FILES):
         calls = op.functions and op.name in ("PartitionedCall", "StatelessIf", "StatelessWhile")
         return bool(calls) and any(getattr(each, "is_stateful", True) for each in op.functions)
     # A random op's state is its own, and DeepCopy is stateful only so that it is never merged.
