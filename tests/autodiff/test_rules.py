@@ -12,7 +12,7 @@ from support import assert_same
 import tfcffi as tfc
 from tfcffi import ops
 from tfcffi.autodiff import backward
-from tfcffi.autodiff.registry import differentiable_ops
+from tfcffi.autodiff.registry import differentiable_ops, rule_for
 from tfcffi.graph import nest
 
 EXAMPLES = max(hypothesis.settings().max_examples // 13, 3)
@@ -135,6 +135,7 @@ def test_dilated_convolutions_in_float32(op, padding):
 
 def test_every_rule_has_a_case():
     tested = {name for case in CASES.values() for name in case.names} | TESTED_WITH_THE_TAPE
-    built_in = {name for name in differentiable_ops() if not name.startswith("Test")}
+    origins = {name: rule_for(name).differentiate.__module__ for name in differentiable_ops()}
+    built_in = {name for name, module in origins.items() if ".rules." in module}
     assert built_in == tested
     assert len(built_in) >= 150

@@ -57,8 +57,11 @@ class _OutsideValues(Observer):
 
 
 class _Application:
-    """One call of a decorated function. Its `inputs` are the tensor arguments, then `variables`'
-    handles, then the other values that it used, for which its gradient cannot answer."""
+    """One call of a decorated function.
+
+    Its `inputs` are the tensor arguments, the handles of the variables that its gradient takes, and
+    then, from position `answered`, the other values that it used.
+    """
 
     def __init__(
         self,

@@ -22,8 +22,6 @@ from tfcffi.tracing.trace import _READS, Trace
 
 def _effects(operation: Operation) -> Iterator[str]:
     """The ops that make `operation` unsafe to run a second time."""
-    if operation.type == "Const":
-        return
     if not runs_functions(operation.op):
         if operation.op.schema.is_stateful and operation.type not in (*_READS, "Assert"):
             yield operation.type
