@@ -13,13 +13,14 @@ STRANGER = """
 import socket, sys
 print(flush=True)
 for line in sys.stdin:
-    with socket.socket() as connection:
-        connection.settimeout(5)
-        print(connection.connect_ex(("10.9.0.1", int(line))) == 0, flush=True)
+    connection = socket.socket()
+    connection.settimeout(5)
+    print(connection.connect_ex(("10.9.0.1", int(line))) == 0, flush=True)
 """
 
 HOST = """
 import subprocess, sys, tfcffi as tfc
+from tfcffi.cluster import listening
 
 stranger = subprocess.Popen(
     ["unshare", "--net", sys.executable, "-c", sys.argv[1]], stdin=-1, stdout=-1, text=True
@@ -54,6 +55,12 @@ with tfc.LocalCluster(1) as cluster, tfc.Context() as context:
     assert not any(map(is_exposed, listeners()))
     tfc.Context().connect({}, address="10.9.0.1:2224")
     assert is_exposed(2224)
+
+    # The stranger has stayed connected, as if it had come before the port was confined.
+    assert listening._has_strangers(2224)
+    assert listening._confine(2224)
+    listening._drop_strangers(2224)
+    assert not listening._has_strangers(2224) and not is_exposed(2224)
 """
 
 

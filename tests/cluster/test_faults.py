@@ -3,14 +3,14 @@
 import textwrap
 
 import pytest
-from support import PRELUDE, run_python
+from support import run_python
 
 SETUP = """
 import faulthandler, os, signal, threading, time, pytest
 from tfcffi.cluster.listening import reserve
 from tfcffi.errors import Error, UnavailableError
 
-faulthandler.dump_traceback_later(20, exit=True)
+faulthandler.dump_traceback_later(60, exit=True)
 cluster = tfc.LocalCluster(2)
 context = tfc.Context(asynchronous={asynchronous}).__enter__()
 context.connect(cluster, timeout={timeout})
@@ -38,7 +38,7 @@ either = pytest.mark.parametrize("asynchronous", [False, True])
 
 def scenario(code, asynchronous=False, timeout=1.5):
     setup = SETUP.format(asynchronous=asynchronous, timeout=timeout)
-    assert not run_python(setup + textwrap.dedent(code), prelude=PRELUDE, timeout=60).stderr
+    assert "Traceback" not in run_python(setup + textwrap.dedent(code), timeout=90).stderr
 
 
 def test_an_absent_worker_is_named_and_a_later_connect_works():

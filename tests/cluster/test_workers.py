@@ -135,10 +135,12 @@ time.sleep(100)
 
 
 PEER = """
-import os, signal, sys, threading, pytest, tfcffi as tfc
+import json, os, signal, threading, time, pytest, tfcffi as tfc
 from tfcffi import errors, ops
 
 with tfc.Context() as context:
+    if json.loads(os.environ["TF_CONFIG"])["task"]["index"] == 0:
+        time.sleep(1)  # The others wait for the task that hosts the store.
     peers = context.join(timeout=30)
     rank = peers.tasks.index(peers.task)
     peers.set(f"greeting/{rank}", f"h\u00e9llo {rank}")
@@ -157,6 +159,11 @@ with tfc.Context() as context:
     with pytest.raises(errors.DeadlineExceededError):
         peers.barrier(f"alone {rank}", timeout=0.2)
     peers.barrier("done")
+    if rank:
+        peers.report_error("out of data")
+    else:
+        with pytest.raises(errors.Error, match=r"out of data|task:1|in ERROR"):
+            peers.barrier("too late")
 print("done")
 """
 

@@ -50,7 +50,6 @@ def await_tasks(members: Members, timeout: float, is_moot: Callable[[], bool] = 
     for task, address in members.items():
         if not address.port:
             raise InvalidArgumentError(f"{task} needs the port that it listens on, not 0")
-        sockets.resolve(address)
         while fault := sockets.silence(address, max(due - time.monotonic(), _RETRY_SECONDS)):
             if is_moot():
                 return
@@ -152,7 +151,7 @@ class Link:
     @contextlib.contextmanager
     def _changing_members(self, others: Members, timeout: float) -> Iterator[None]:
         context = self.context
-        worker.fail_fast()
+        worker.prepare_environment()
         self.watchdog.abandon_faulty()
         for executor in list(context._executors):
             if not executor.closed and not (status := executor._drained()).ok:

@@ -5,8 +5,11 @@ The runtime listens on every interface whatever its address, and lets whoever co
 
 import contextlib
 import socket
+import struct
 import threading
+import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from tfcffi.cluster import sockets
 from tfcffi.cluster.spec import Address
@@ -14,6 +17,9 @@ from tfcffi.errors import FailedPreconditionError
 
 _LOOPBACK_INTERFACE = b"lo"
 _WATCH_SECONDS = 0.0002
+_DROPPING_SECONDS = 2.0
+_CONNECTION_TABLES = Path("/proc/self/net/tcp"), Path("/proc/self/net/tcp6")
+_OPEN_STATES = frozenset({"01", "03", "08"})  # Established, opening, and closed by the peer only.
 
 
 def reserve(port: int = 0) -> socket.socket:
@@ -57,14 +63,32 @@ def _confine(port: int) -> bool:
             each.shutdown(socket.SHUT_RDWR)
             raise
         found = True
-    if found:
-        # Connections are accepted in order, so once this is answered all earlier ones can be seen.
-        sockets.silence(Address("127.0.0.1", port), 5.0)
+    return found
+
+
+def _has_strangers(port: int) -> bool:
+    """Whether a connection to a port from outside is open, or opening. It need not be accepted."""
+    for table in filter(Path.exists, _CONNECTION_TABLES):
+        for _, local, remote, state, *_ in map(str.split, table.read_text().splitlines()[1:]):
+            if int(local[-4:], 16) == port and state in _OPEN_STATES:
+                words = [int(remote[at : at + 8], 16) for at in range(0, len(remote) - 5, 8)]
+                if not sockets.endpoint((struct.pack(f"={len(words)}I", *words), 0))[0].is_loopback:
+                    return True
+    return False
+
+
+def _drop_strangers(port: int) -> None:
+    """End the connections that came from outside before a port was confined."""
+    due = time.monotonic() + _DROPPING_SECONDS
+    while _has_strangers(port):
+        is_late = time.monotonic() > due
         for each in _on_port(port):
             with contextlib.suppress(OSError):
-                if not sockets.endpoint(each.getpeername())[0].is_loopback:
+                if is_late or not sockets.endpoint(each.getpeername())[0].is_loopback:
                     each.shutdown(socket.SHUT_RDWR)
-    return found
+        if is_late:
+            raise ConnectionError("a connection from outside could not be ended")
+        time.sleep(_WATCH_SECONDS)
 
 
 def _refusal(address: Address, reason: object) -> FailedPreconditionError:
@@ -96,6 +120,7 @@ def opening(address: Address) -> Iterator[Address]:
             with contextlib.suppress(OSError):  # The last check, below, reports it.
                 while not _confine(address.port) and not done.wait(_WATCH_SECONDS):
                     pass
+                _drop_strangers(address.port)
 
         watcher = threading.Thread(target=watch, name="tfcffi-confine", daemon=True)
         watcher.start()
@@ -106,6 +131,7 @@ def opening(address: Address) -> Iterator[Address]:
             watcher.join()
             try:
                 is_confined = _confine(address.port)
+                _drop_strangers(address.port)
             except OSError as error:
                 raise _refusal(address, error) from None
         if not is_confined:

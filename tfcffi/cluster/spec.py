@@ -15,7 +15,8 @@ from tfcffi.errors import DTypeError, InvalidArgumentError
 LOOPBACK = "127.0.0.1"
 LONGEST_TIMEOUT = 1e6
 
-_ADDRESS = re.compile(r"(?:grpc://)?(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]{1,253})):(\d{1,5})", re.ASCII)
+_HOST = r"\[([0-9A-Fa-f:.]{2,45})\]|([\w-]{1,63}(?:\.[\w-]{1,63}){0,20}\.?)"
+_ADDRESS = re.compile(rf"(?:grpc://)?(?:{_HOST}):(\d{{1,5}})", re.ASCII)
 _JOB = re.compile(r"[A-Za-z]\w*", re.ASCII)
 
 

@@ -41,9 +41,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def fail_fast() -> None:
-    """Make the runtime's calls to an absent task fail. By default they wait for it for ever."""
+def prepare_environment() -> None:
+    """By default the runtime waits for ever for an absent task, and sends loopback via a proxy."""
     os.environ.setdefault("GRPC_FAIL_FAST", "true")
+    if os.environ.keys() & {"grpc_proxy", "https_proxy", "http_proxy"}:
+        direct = os.environ.get("no_grpc_proxy", os.environ.get("no_proxy", "")).split(",")  # noqa: SIM112
+        hosts = dict.fromkeys(filter(None, [*direct, "localhost", spec.LOOPBACK, "::1"]))
+        os.environ["no_grpc_proxy"] = ",".join(hosts)  # noqa: SIM112
 
 
 def start(arguments: argparse.Namespace) -> tuple[spec.Task, spec.Address]:
@@ -53,7 +57,7 @@ def start(arguments: argparse.Namespace) -> tuple[spec.Task, spec.Address]:
     if arguments.address is not None:
         members[task] = spec.as_address(arguments.address)
     address = spec.require_member(task, members) if members else spec.Address(spec.LOOPBACK, 0)
-    fail_fast()
+    prepare_environment()
 
     # Loading the runtime takes a while, which `--help` and a mistyped option need not wait for.
     from tfcffi.capi import lib, process

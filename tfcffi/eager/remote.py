@@ -78,6 +78,9 @@ class Route:
         """Wait for whatever the op could otherwise overtake."""
         for kind in self._kinds:
             kind.await_dispatch(self.runner)
+        if self._is_remote or self.device:
+            for each in inputs:
+                each._require_sendable()
         stream = self._stream
         if self.runner is not stream:
             if self._has_new_functions:  # They are on their way to the worker, in the stream.

@@ -1,5 +1,6 @@
 """Tensor: an immutable value on a device."""
 
+import math
 from typing import Any
 
 from tfcffi.capi import ffi, interrupts, lib, process
@@ -14,8 +15,10 @@ from tfcffi.dispatch.scope import Scope, current_scope
 from tfcffi.dispatch.values import Value
 from tfcffi.eager.context import Context, Kind, current_context
 from tfcffi.eager.readable import Readable
+from tfcffi.errors import InvalidArgumentError
 
 _USUAL_RANK = 8
+_LARGEST_MESSAGE = 2**31 - 2**12
 _DIMS = ffi.typeof("int64_t[]")
 _HANDLE = ffi.typeof("TFE_TensorHandle *")
 _allocate = object.__new__
@@ -132,6 +135,7 @@ class Tensor(Readable, Value):
         remote_device = link.remote_name(device) if link else None
         arguments = lib.TFE_TensorHandleCopyToDevice, pointer, (remote_device or device).encode()
         if link and remote_device:
+            self._require_sendable()
             handle = context._await(link.executor._call_in, context, self._query, *arguments)
             copy = wrap(
                 address(handle), context._remote_kind(self.dtype, is_sent=True), self._shape
@@ -141,6 +145,13 @@ class Tensor(Readable, Value):
         if hasattr(self, "_keeps"):
             copy._keeps = self._keeps
         return copy
+
+    def _require_sendable(self) -> None:
+        """Some releases abort on a tensor that does not fit in one message."""
+        if not self._kind.pending and self.dtype.is_numeric:
+            size = math.prod(self.shape) * lib.TF_DataTypeSize(self.dtype.number)
+            if size > _LARGEST_MESSAGE:
+                raise InvalidArgumentError(f"Tasks exchange tensors under 2 GB, not {size:,} bytes")
 
     def numpy(self) -> Array:
         """The value as an independent, writable array. Strings are an object array of bytes."""
