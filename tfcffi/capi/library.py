@@ -21,15 +21,18 @@ except ImportError as error:
         "In a checkout, build it with `pip install -e .`; that needs a C compiler."
     ) from error
 
-__all__ = ["ffi", "lib", "native", "release", "tf_version"]
+__all__ = ["ffi", "lib", "native", "release", "tf_version", "without_notices"]
 
 OLDEST_RELEASE = (2, 18)
-_BANNER = re.compile(rb"^(WARNING: All log messages before absl|.*\] oneDNN custom op).*\n", re.M)
+_NOTICES = re.compile(
+    rb"^(WARNING: All log messages before absl|.*\] (oneDNN custom op|MLIR V1 optimization)).*\n",
+    re.M,
+)
 
 
 @contextlib.contextmanager
-def _without_banner() -> Iterator[None]:
-    """No log level stops the oneDNN banner, so filter it out of whatever is written meanwhile."""
+def without_notices() -> Iterator[None]:
+    """No log level stops certain notices, so filter them out of what is written meanwhile."""
     try:
         stderr = os.dup(2)
     except OSError:  # A daemon may have closed it.
@@ -42,7 +45,7 @@ def _without_banner() -> Iterator[None]:
         finally:
             os.dup2(stderr, 2)
             captured.seek(0)
-            original.write(_BANNER.sub(b"", captured.read()))
+            original.write(_NOTICES.sub(b"", captured.read()))
 
 
 @contextlib.contextmanager
@@ -54,7 +57,7 @@ def _quietly(path: Path) -> Iterator[None]:
             level = os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
             stack.callback(os.environ.pop, "TF_CPP_MIN_LOG_LEVEL")
         if level not in (None, "0"):
-            stack.enter_context(_without_banner())
+            stack.enter_context(without_notices())
         yield
     if level in ("1", "2", "3"):
         _set_abseil_log_level(path, int(level))

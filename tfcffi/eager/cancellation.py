@@ -1,10 +1,26 @@
 """CancellationManager: stops blocked ops and running functions from another thread."""
 
+import threading
 from typing import Any
 
 from tfcffi.capi import lib, process
-from tfcffi.capi.ownership import Closeable, own
+from tfcffi.capi.ownership import Closeable, Pointer, own
 from tfcffi.dispatch import scope
+
+_cancelling = threading.RLock()
+_LONGEST_CANCELLATION_SECONDS = 5
+
+
+def cancel(manager: Pointer) -> None:
+    """Cancel a TFE_CancellationManager."""
+    with _cancelling:
+        lib.TFE_CancellationManagerStartCancel(manager)
+
+
+def await_cancellations() -> None:
+    """Call before freeing resources: cancelling still uses a queue after its op has returned."""
+    if _cancelling.acquire(timeout=_LONGEST_CANCELLATION_SECONDS):
+        _cancelling.release()
 
 
 class CancellationManager(Closeable):
@@ -20,7 +36,7 @@ class CancellationManager(Closeable):
     def cancel(self) -> None:
         """Cancel, for good. Any thread may call this."""
         process.refuse_after_fork()
-        lib.TFE_CancellationManagerStartCancel(self.pointer)
+        cancel(self.pointer)
 
     @property
     def cancelled(self) -> bool:

@@ -17,6 +17,7 @@ from tfcffi.core.registry import schema
 from tfcffi.dispatch.op import Op
 from tfcffi.dispatch.scope import Scope
 from tfcffi.dispatch.typed_op import flatten
+from tfcffi.eager.cancellation import await_cancellations
 from tfcffi.eager.context import Context
 from tfcffi.eager.plan import Plan
 from tfcffi.eager.tensor import Tensor, adopt
@@ -80,6 +81,7 @@ class _Lease:
     def __del__(self, native: Any = native) -> None:
         if native.tfcffi_freeing_stopped or not hasattr(self, "_name"):
             return
+        await_cancellations()
         with contextlib.suppress(Error):  # Its context or executor may be closed.
             self._scope.apply(_destroy(), [self._handle])
             if self._name and not self._handle._kind.pending:
