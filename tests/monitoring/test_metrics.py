@@ -93,8 +93,8 @@ def test_histogram_is_a_python_value():
 @pytest.mark.parametrize(
     ("make", "method", "bad"),
     [
-        (Counter, "increment", [-1, 1.5, "1", None, 2**63]),
-        (Gauge, "set", [1.5, "1", None, 2**63]),
+        (Counter, "increment", [-1, 1.5, np.float32(1.5), np.int8(-1), "1", None, 2**63]),
+        (Gauge, "set", [1.5, np.float32(1.5), "1", None, 2**63]),
         (lambda name: Gauge(name, dtype=bool), "set", [2, "no", None]),
         (lambda name: Gauge(name, dtype=str), "set", [1, b"a", "a\0b"]),
         (

@@ -14,7 +14,7 @@ class CounterCell(Cell):
     def increment(self, amount: int = 1) -> None:
         """Add `amount`, which may not be negative."""
         try:
-            if amount < 0:
+            if amount >> 63:  # Unlike cffi, which would round it, this refuses a NumPy float.
                 raise ValueError
             _increment(self._cell, amount)
         except (TypeError, ValueError, OverflowError) as error:

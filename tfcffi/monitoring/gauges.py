@@ -22,8 +22,8 @@ class GaugeCell(Cell):
         """Replace the value with another of the gauge's type."""
         kind = self._family.kind
         if kind == "IntGauge":
-            try:
-                _set_int(self._cell, value)
+            try:  # cffi would round a NumPy float, which `|` refuses.
+                _set_int(self._cell, value | 0)  # type: ignore[operator]
             except (TypeError, OverflowError) as error:
                 self._refuse(value, "an integer that fits in 64 bits", error)
         elif kind == "StringGauge":
