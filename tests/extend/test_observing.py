@@ -52,7 +52,9 @@ def test_a_chrome_trace_has_a_slice_for_each_kernel_on_its_device(tmp_path):
         session.run(z, {x: np.ones((2, 3), np.float32)}, options=options, metadata=metadata)
     tfc.write_chrome_trace(metadata, tmp_path / "trace.json")
 
-    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    trace = json.loads((tmp_path / "trace.json").read_text())
+    events = trace.pop("traceEvents")
+    assert not trace
     devices = {each["pid"]: each["args"]["name"] for each in events if each["ph"] == "M"}
     slices = [each for each in events if each["ph"] == "X"]
     assert len(slices) == sum(len(each.node_stats) for each in metadata.step_stats.dev_stats)

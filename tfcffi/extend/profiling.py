@@ -26,7 +26,8 @@ def write_chrome_trace(metadata: Any, path: str | os.PathLike[str]) -> None:
         )
     origin = min(starts)
     events = [event for pid, each in enumerate(devices, 1) for event in _events(each, pid, origin)]
-    Path(path).write_text(json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}))
+    # No `displayTimeUnit`: some releases of Perfetto take it for the unit of `ts` and `dur`.
+    Path(path).write_text(json.dumps({"traceEvents": events}))
 
 
 def _span(node: Any) -> tuple[int, int]:
