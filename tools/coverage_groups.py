@@ -37,7 +37,7 @@ DONE_BY = [
     ("TF_GraphToFunction", "Function.from_graph", "Uses the variant with control outputs."),
     ("TF_FunctionGetAttrValueProto", "Function.attrs", "Reads the FunctionDef."),
     ("TFE_ContextAddFunctionDef", "Function.add_to", "Adds the TF_Function."),
-    ("TFE_ContextGetFunctionDef", "Function.from_context", "Fetches the TF_Function."),
+    ("TFE_ContextGetFunction", "Function.from_context", "Fetches the FunctionDef."),
     (
         "TF_*DeprecatedSession* TF_ExtendGraph TF_ExtendSession TF_Run TF_PRun*",
         "Session",
@@ -69,7 +69,7 @@ DONE_BY = [
     ("TF_PickUnusedPortOrDie", "LocalCluster", "Reserves its own ports."),
     ("TF_ServerStop TF_DeleteServer", "LocalCluster.close", "Ends the process."),
     (
-        "TF_OpKernelConstruction_*Attr* TF_NumOutputs TF_InputRange TF_InputDatatype "
+        "TF_OpKernelConstruction_*Attr* TF_NumInputs TF_NumOutputs TF_InputRange TF_InputDatatype "
         "TF_ExpectedOutputDataType TF_AllocateOutput",
         "define_op",
         "Reads the NodeDef, and copies each result into a tensor.",

@@ -29,7 +29,6 @@ cases += [
     dict(attrs=["a: int", "a: int"]),
     dict(inputs=["x: float"], outputs=["x: float"]),
     dict(inputs=["x: N * float"], attrs=["N: int = 0"]),
-    dict(inputs=["x: N * float", "y: M * float"], attrs=["N: int", "M: int"], shape=print),
     dict(inputs=["x: float"], shape=lambda: []),
     dict(shape=[()]),
 ]

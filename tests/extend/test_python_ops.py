@@ -256,6 +256,35 @@ def test_a_shape_function_is_held_to(run):
         run(define(lambda x: x, shape=lambda x: x), X)
 
 
+@everywhere
+def test_a_shape_function_takes_attrs(run):
+    def checked_repeat(x):
+        result = repeat(x, times=4)
+        assert result.shape == (8, 3)
+        return result
+
+    options = {"attrs": "times: int = 2", "shape": lambda x, times: [(x[0] * times, *x[1:])]}
+    repeat = define(lambda x, times: x.repeat(times, 0), **options)
+    assert_same(run(lambda x: checked_repeat(x.reshape(2, 3)), X), X.repeat(4, 0))
+    with pytest.raises(ValueError, match=r"says \(4, 3\)"):
+        run(define(lambda x: x, **options), X)
+
+
+def test_a_shape_function_takes_lists_of_different_lengths_and_survives_an_import():
+    def swap(shape):
+        lists = ["a: M * float", "b: N * float"], ["c: N * float", "d: M * float"]
+        return define(lambda a, b: (b, a), *lists, attrs=["M: int", "N: int"], shape=shape)
+
+    graph = tfc.Graph()
+    with graph.as_default():
+        c, d = swap(lambda a, b: [b, a])([X], [X[0], X.T])
+        assert [each.shape for each in c + d] == [(3,), (3, 2), (2, 3)]
+        with pytest.raises(TypeError, match="'c' is a list of 2"):
+            swap(lambda a, b: [a, b])([X], [X, X])
+    with tfc.Session(tfc.Graph.from_graph_def(graph.to_graph_def())) as session:
+        assert_same(session.run(c[1].name), X.T)
+
+
 def test_a_stateful_op_runs_on_every_call():
     ticks = itertools.count()
     tick = define(lambda: next(ticks), [], ["n: int32"], stateful=True)

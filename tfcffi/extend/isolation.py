@@ -1,18 +1,28 @@
-"""The scope of Python code that the runtime calls, which is the same on every thread."""
+"""The scope of Python code that the runtime calls."""
 
 import contextvars
+import threading
 import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from tfcffi.capi.interrupts import in_main_thread
+from tfcffi import ops
+from tfcffi.capi.interrupts import in_runtime_thread
 from tfcffi.capi.ownership import Pointer
+from tfcffi.core import dtypes
 from tfcffi.dispatch import scope
 from tfcffi.dispatch.op import Op
 from tfcffi.eager.context import Context
-from tfcffi.eager.executor import Executor
+from tfcffi.eager.executor import Executor, limited_wait
 from tfcffi.eager.scope import EagerScope
+from tfcffi.extend import waiting
+from tfcffi.graph.calls import stays_on_thread
 from tfcffi.graph.function import Function
+from tfcffi.graph.spec import Spec
+from tfcffi.tracing.datasets import iterate
+
+# Unlike an iterator, these run the functions of their dataset on the context's threads.
+_DRAINING = ("DatasetToSingleElement", "DatasetToTFRecord")
 
 
 class _Inline(Executor):
@@ -24,18 +34,34 @@ class _Inline(Executor):
     def _serve(self, context: Context) -> Pointer:
         return context._inline
 
+    def wait(self) -> None:
+        """Nothing is ever queued."""
+
 
 class _CallbackScope(EagerScope):
-    """Applies functions op by op on the runtime's threads.
+    def with_settings(self, settings: scope.Settings) -> EagerScope:
+        return type(self)(settings)
 
-    The runtime would queue them for those same few threads, which may all be waiting like this one.
+    def _plan(self, op: Op, key: tuple[Any, ...], context: Context) -> Any:
+        if context._link and self.settings.executor is _SETTINGS.executor:
+            # This one also runs ops at once, and can reach other tasks.
+            settings = self.settings._replace(executor=context._link.executor)
+            return EagerScope(settings)._plan(op, key, context)
+        return super()._plan(op, key, context)
+
+
+class _RuntimeThreadScope(_CallbackScope):
+    """Does without the runtime's few threads, which may all be waiting like this one.
+
+    Functions are applied op by op, and datasets get threads of their own.
     """
 
-    def with_settings(self, settings: scope.Settings) -> EagerScope:
-        return _CallbackScope(settings)
-
     def apply(self, op: Op, inputs: Sequence[Any], name: str | None = None) -> Any:
-        if op.functions and not in_main_thread():
+        if op.name in _DRAINING:
+            # The kernel takes the elements' types from its input, whatever these attrs say.
+            dataset = ops.PrivateThreadPoolDataset(inputs[0], 0, [dtypes.int64], [()])
+            inputs = [dataset, *inputs[1:]]
+        elif op.functions:
             values = op.convert(inputs, self)
             outputs = _stepwise(op, values)
             if outputs is not None:
@@ -44,7 +70,7 @@ class _CallbackScope(EagerScope):
 
 
 def _stepwise(op: Op, values: list[Any]) -> list[Any] | None:
-    """The outputs of a call, a branch or a loop; None for any other op."""
+    """The outputs of a call, a branch, a loop or a reduction; None for any other op."""
     functions = {each.name: each for each in op.functions if isinstance(each, Function)}
     if op.schema.function and op.name in functions:
         return functions[op.name].replay(values)
@@ -58,11 +84,29 @@ def _stepwise(op: Op, values: list[Any]) -> list[Any] | None:
             while goes_on.replay(values)[0]:
                 values = body.replay(values)
             return values
+        case "ReduceDataset", {"f": Function() as function}:
+            kept, extra = op.lengths
+            state, others = values[1 : 1 + kept], values[1 + kept :]
+            parts = function.body.inputs[kept : len(function.body.inputs) - extra]
+            for element in iterate(values[0], [Spec(None, each.dtype) for each in parts]):
+                state = function.replay([*state, *(element if parts[1:] else [element]), *others])
+            return state
     return None
 
 
-_template = contextvars.Context()
-_template.run(scope.enter, _CallbackScope(scope.Settings(executor=_Inline())))
+class _ThisThread(threading.local):
+    """`isolated().run(f)` calls `f` outside the caller's tape, graph and other `with` blocks."""
 
-isolated = _template.copy
-"""`isolated().run(f)` calls `f` outside the caller's tape, graph, device and executor blocks."""
+    def __init__(self) -> None:
+        template = contextvars.Context()
+        if in_runtime_thread():
+            template.run(scope.enter, _RuntimeThreadScope(_SETTINGS))
+            template.run(limited_wait.set, waiting.wait_for_queue)
+            template.run(stays_on_thread.set, True)
+        else:
+            template.run(scope.enter, _CallbackScope(_SETTINGS))
+        self.isolated = template.copy
+
+
+_SETTINGS = scope.Settings(executor=_Inline())
+this_thread = _ThisThread()

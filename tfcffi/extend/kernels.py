@@ -1,10 +1,9 @@
 """Runs a Python function as an op's kernel, on views of its inputs."""
 
 import dataclasses
-import functools
 import itertools
 import reprlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,13 +17,14 @@ from tfcffi.core.caching import remember
 from tfcffi.core.conversion import PYTHON_SCALARS, SEQUENCES, Array, to_array
 from tfcffi.core.dtypes import DType
 from tfcffi.core.registry import Argument, Schema
-from tfcffi.core.shapes import Shape, compatible
+from tfcffi.core.shapes import compatible
 from tfcffi.core.status import checked, shim_exception
 from tfcffi.core.text import buffer_bytes
 from tfcffi.dispatch.op import naming
 from tfcffi.errors import DTypeError, InvalidArgumentError
-from tfcffi.extend.isolation import isolated
-from tfcffi.extend.shape_functions import ShapeFunction, grouped, output_shapes
+from tfcffi.extend.isolation import this_thread
+from tfcffi.extend.shape_functions import output_shapes
+from tfcffi.extend.user_functions import UserFunction, lengths_of
 
 _NUMBER = np.number
 _asarray, _from_buffer, _ndarray = np.asarray, ffi.from_buffer, np.ndarray
@@ -33,11 +33,10 @@ _lend_inputs, _set_output = lib.tfcffi_lend_inputs, lib.tfcffi_set_output
 
 @dataclasses.dataclass(frozen=True)
 class Implementation:
-    """What defining an op again replaces. `attr_names` are the attrs that `function` takes."""
+    """What defining an op again replaces."""
 
-    function: Callable[..., Any]
-    attr_names: tuple[str, ...]
-    shape: ShapeFunction | None
+    kernel: UserFunction
+    shape: UserFunction | None
 
 
 class PythonOp:
@@ -59,8 +58,8 @@ class _Kernel:
         self.attrs = schema.defaults | {
             name: attrs.decode(node.attr[name]) for name in schema.attr_defs if name in node.attr
         }
-        inputs, self.input_lengths = self._lay_out(schema.inputs)
-        outputs, self.output_lengths = self._lay_out(schema.outputs)
+        self.output_lengths = lengths_of(schema.outputs, self.attrs)
+        inputs, outputs = self._lay_out(schema.inputs), self._lay_out(schema.outputs)
         # None stands for strings, whose memory is not an array's.
         self.input_types = [None if each is dtypes.string else each.numpy for _, each in inputs]
         self.outputs = [
@@ -70,48 +69,23 @@ class _Kernel:
         self.is_single = self.output_lengths == [None]
         self.bound: tuple[Any, ...] = (None, None, None)
 
-    def _lay_out(
-        self, arguments: Sequence[Argument]
-    ) -> tuple[list[tuple[str, DType]], list[int | None]]:
-        """The name and dtype of each flat tensor, and the length of each list argument."""
+    def _lay_out(self, arguments: Sequence[Argument]) -> list[tuple[str, DType]]:
+        """The name and dtype of each flat tensor."""
         flat: list[tuple[str, DType]] = []
-        lengths = []
         for each in arguments:
-            count = self.attrs[each.number_attr] if each.number_attr else 1
             group = self.attrs.get(each.type_list_attr)
             if group is None:
+                count = self.attrs.get(each.number_attr, 1)
                 group = [each.dtype or self.attrs[each.type_attr]] * count
             flat += [(each.name, dtype) for dtype in group]
-            lengths.append(len(group) if each.is_list else None)
-        return flat, lengths
+        return flat
 
     def bind(self) -> tuple[Any, ...]:
         """The current implementation, its function on flat inputs, and a cache of output shapes."""
         implementation = self.op.implementation
-        call = function = implementation.function
-        if implementation.attr_names:
-            named = {
-                self.schema.parameter(name): _frozen(self.attrs[name])
-                for name in implementation.attr_names
-            }
-            call = function = functools.partial(function, **named)
-        if self.schema.has_list_inputs:
-            lengths = self.input_lengths
-
-            def call(*flat: Array) -> Any:
-                return function(*grouped(flat, lengths))
-
-        self.bound = implementation, call, {}
+        lengths = lengths_of(self.schema.inputs, self.attrs)
+        self.bound = implementation, implementation.kernel.on_flat_inputs(self.attrs, lengths), {}
         return self.bound
-
-    def expected_shapes(self, function: ShapeFunction, inputs: Sequence[Shape]) -> list[Shape]:
-        shapes = output_shapes(self.schema, function, inputs)
-        if len(shapes) != len(self.outputs):
-            message = (
-                f"The shape function gave {len(shapes)} shapes for {len(self.outputs)} outputs"
-            )
-            raise InvalidArgumentError(message, self.schema.name)
-        return shapes
 
     def flatten(self, result: Any) -> list[Any]:
         """What the function returned, as one value for each flat output."""
@@ -151,13 +125,6 @@ class _Kernel:
                 self.schema.name,
             )
         return array
-
-
-def _frozen(value: Any) -> Any:
-    """An attr in a form that one call of a kernel cannot change for the next."""
-    if isinstance(value, _ndarray):
-        value.flags.writeable = False
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
 def _is_several(result: Any) -> bool:
@@ -218,10 +185,10 @@ def _run(serial: int, context: int, status: Pointer) -> None:
         expected = known_shapes.get(key := tuple(shapes))
         if expected is None:
             expected = remember(
-                known_shapes, key, kernel.expected_shapes(implementation.shape, key)
+                known_shapes, key, output_shapes(implementation.shape, key, kernel.attrs)
             )
 
-    result = isolated().run(function, *arrays)
+    result = this_thread.isolated().run(function, *arrays)
 
     if isinstance(result, _NUMBER):  # What arithmetic on a 0-d array gives.
         result = np.asarray(result)

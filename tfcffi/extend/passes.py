@@ -20,7 +20,7 @@ from tfcffi.core.status import Status
 from tfcffi.core.text import buffer_bytes, new_buffer
 from tfcffi.errors import DTypeError, Error, InvalidArgumentError
 from tfcffi.extend import plugins
-from tfcffi.extend.isolation import isolated
+from tfcffi.extend.isolation import this_thread
 from tfcffi.extend.pass_info import PassInfo
 from tfcffi.graph import rewriting
 from tfcffi.graph.graph import Graph
@@ -107,7 +107,7 @@ def tfcffi_optimize(rounds: Pointer, graph: Pointer, item: Pointer, result: Poin
         rewritten = _unrunnable(buffer_bytes(graph), item, failure)
     elif passes and not rounds.passes_ran and not _is_in_pass.get():
         rounds.passes_ran = True
-        rewritten = isolated().run(_apply, passes, buffer_bytes(graph), item)
+        rewritten = this_thread.isolated().run(_apply, passes, buffer_bytes(graph), item)
     else:
         return
     lib.tfcffi_move_buffer(new_buffer(rewritten), result)

@@ -1,22 +1,13 @@
 """Loads plugins: pluggable devices, and the optimiser that runs graph passes."""
 
 import os
-import subprocess
-import sys
 import threading
 
 from tfcffi.capi import lib
 from tfcffi.core.status import checked
 from tfcffi.core.text import c_string
-from tfcffi.errors import InvalidArgumentError
+from tfcffi.extend.trials import try_loading
 
-_TRIAL = """
-import os, sys
-sys.path[:] = sys.argv[1].split(os.pathsep)
-from tfcffi.extend.plugins import load_unchecked
-for path in sys.argv[2:]:
-    load_unchecked(path)
-"""
 _loaded: list[str] = []
 _lock = threading.RLock()
 
@@ -37,7 +28,7 @@ def load(path: str, is_trusted: bool) -> None:
         if path in _loaded:
             return
         if _loaded or not is_trusted:
-            _try_elsewhere(path)
+            try_loading(f"{__name__}:load_unchecked", path, _loaded)
         load_unchecked(path)
         _loaded.append(path)
 
@@ -46,19 +37,3 @@ def load_unchecked(path: str) -> None:
     """Hand a library to the runtime, for the life of the process."""
     library = checked(lib.TF_LoadPluggableDeviceLibrary, c_string(path))
     lib.TF_DeletePluggableDeviceLibraryHandle(library)
-
-
-def _try_elsewhere(path: str) -> None:
-    trial = subprocess.run(
-        [sys.executable, "-c", _TRIAL, os.pathsep.join(sys.path), *_loaded, path],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        errors="backslashreplace",
-    )
-    if trial.returncode:
-        lines = trial.stderr.strip().splitlines()
-        fatal = next((at for at, line in enumerate(lines) if line.startswith("F0")), -1)
-        reason = "\n".join(lines[fatal:][:3]) or f"exit code {trial.returncode}"
-        beside = f" beside {', '.join(_loaded)}" if _loaded else ""
-        raise InvalidArgumentError(f"The runtime cannot load the plugin {path}{beside}: {reason}")

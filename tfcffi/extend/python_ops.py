@@ -2,7 +2,7 @@
 
 import inspect
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tfcffi import ops
@@ -11,10 +11,12 @@ from tfcffi.capi import lib
 from tfcffi.capi.ownership import Pointer
 from tfcffi.core.registry import Schema
 from tfcffi.core.status import checked
-from tfcffi.errors import AlreadyExistsError, DTypeError, NotFoundError
+from tfcffi.errors import AlreadyExistsError
 from tfcffi.extend import op_specs
 from tfcffi.extend.kernels import Implementation, PythonOp, python_ops
-from tfcffi.extend.shape_functions import ShapeFunction, c_shape_function, require_countable_lists
+from tfcffi.extend.op_names import require_free
+from tfcffi.extend.shape_functions import c_shape_function
+from tfcffi.extend.user_functions import UserFunction
 from tfcffi.graph import rewriting
 
 _lock = threading.RLock()
@@ -28,7 +30,7 @@ def define_op(
     inputs: Iterable[str] = (),
     outputs: Iterable[str] = (),
     attrs: Iterable[str] = (),
-    shape: ShapeFunction | None = None,
+    shape: Callable[..., Sequence[Any]] | None = None,
     stateful: bool = False,
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Decorate a function on NumPy arrays to make it the kernel of a new op, `tfcffi.ops.<name>`.
@@ -42,8 +44,8 @@ def define_op(
         inputs: Specs as in TensorFlow's REGISTER_OP: "x: float", "x: T" or "xs: N * T".
         outputs: Specs like those of the inputs.
         attrs: Specs such as "T: {float, double}", "N: int >= 2" or "scale: float = 1.0".
-        shape: Takes the shape of each input and returns a list with the shape of each output.
-            Without it, graphs know nothing of the outputs' shapes.
+        shape: Takes the shape of each input, and attrs as the kernel does, and returns a list with
+            the shape of each output. Without it, graphs know nothing of the outputs' shapes.
         stateful: Whether the kernel has effects, or results that depend on more than its inputs.
             Otherwise the optimiser may merge, drop or precompute calls. An op with no outputs is
             always stateful.
@@ -51,14 +53,10 @@ def define_op(
     op_def = op_specs.parse_op(name, inputs, outputs, attrs)
     op_def.is_stateful = bool(stateful) or not op_def.output_arg
     schema = Schema(op_def)
-    if shape is not None:
-        _attrs_taken(shape, "shape function", schema, ())
-        require_countable_lists(schema)
+    shape_function = None if shape is None else UserFunction(shape, "shape function", schema)
 
     def define(kernel: Callable[..., Any]) -> Callable[..., Any]:
-        implementation = Implementation(
-            kernel, _attrs_taken(kernel, "kernel", schema, schema.attr_defs), shape
-        )
+        implementation = Implementation(UserFunction(kernel, "kernel", schema), shape_function)
         with _lock:
             if name in python_ops:
                 _replace(python_ops[name], schema, implementation)
@@ -77,27 +75,6 @@ def is_python_op(name: str) -> bool:
     return name in python_ops
 
 
-def _attrs_taken(
-    function: Any, role: str, schema: Schema, offered: Iterable[str]
-) -> tuple[str, ...]:
-    """Check that `function` takes the inputs, and return the `offered` attrs that it takes."""
-    if not callable(function):
-        raise DTypeError(f"The {role} must be callable, got {function!r}", schema.name)
-    try:
-        signature = inspect.signature(function)
-    except ValueError:  # Functions written in C may have no signature; they get no attrs.
-        return ()
-    parameters = signature.parameters
-    takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-    taken = tuple(name for name in offered if takes_all or schema.parameter(name) in parameters)
-    try:
-        signature.bind(*schema.inputs, **dict.fromkeys(map(schema.parameter, taken)))
-    except TypeError as error:
-        names = [each.name for each in schema.inputs]
-        raise DTypeError(f"The {role} must take the inputs {names}: {error}", schema.name) from None
-    return taken
-
-
 def _replace(op: PythonOp, schema: Schema, implementation: Implementation) -> None:
     if schema.op_def.SerializeToString() != op.schema.op_def.SerializeToString():
         raise AlreadyExistsError(
@@ -111,13 +88,8 @@ def _replace(op: PythonOp, schema: Schema, implementation: Implementation) -> No
 
 def _register(op: PythonOp) -> None:
     op_def, name = op.schema.op_def, op.schema.name
-    try:
-        checked(lib.TF_OpIsStateful, name.encode())
-    except NotFoundError:
-        pass
-    else:
-        raise AlreadyExistsError(f"The runtime already has an op named {name}")
-    _c_shape_functions.append(c_shape_function(op.schema, lambda: op.implementation.shape))
+    require_free(name)
+    _c_shape_functions.append(c_shape_function(lambda: op.implementation.shape))
     builder = lib.TF_NewOpDefinitionBuilder(name.encode())
     for attr in op_def.attr:
         lib.TF_OpDefinitionBuilderAddAttr(builder, op_specs.attr_spec(attr).encode())

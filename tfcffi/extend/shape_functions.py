@@ -1,67 +1,62 @@
 """The shape function of an op defined in Python, for graphs and for checking its kernel."""
 
 import functools
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tfcffi.capi import ffi, lib
 from tfcffi.capi.callbacks import report
 from tfcffi.capi.ownership import Pointer, own
-from tfcffi.core.registry import Argument, Schema
+from tfcffi.core.registry import Argument
 from tfcffi.core.shapes import Shape, as_shape
 from tfcffi.core.status import checked
-from tfcffi.errors import DTypeError, InvalidArgumentError
-from tfcffi.extend.isolation import isolated
+from tfcffi.errors import DTypeError
+from tfcffi.extend.isolation import this_thread
+from tfcffi.extend.user_functions import Lengths, UserFunction, lengths_of
+from tfcffi.graph.building import being_added
 
-ShapeFunction = Callable[..., Sequence[Any]]
 
-
-def grouped(flat: Sequence[Any], lengths: Sequence[int | None]) -> list[Any]:
-    """One item for each declared input: a list where `lengths` has a length, else a lone value."""
-    items = iter(flat)
-    return [next(items) if size is None else [*itertools.islice(items, size)] for size in lengths]
+def output_shapes(
+    function: UserFunction, flat: Sequence[Shape], attrs: Mapping[str, Any] | None
+) -> list[Shape]:
+    """The flat output shapes for flat input shapes; none, if that needs `attrs` and lacks them."""
+    schema = function.schema
+    counts: Lengths = [None] * len(schema.outputs)
+    if attrs is not None:
+        lengths, counts = lengths_of(schema.inputs, attrs), lengths_of(schema.outputs, attrs)
+    else:
+        # The runtime says only how many inputs there are in all.
+        lists = _length_attrs(schema.inputs)
+        if function.attr_names or len(set(lists)) > 1 or len(_length_attrs(schema.outputs)) > 1:
+            return []
+        length = (len(flat) - len(schema.inputs) + len(lists)) // max(len(lists), 1)
+        lengths = [length if each.is_list else None for each in schema.inputs]
+    result = this_thread.isolated().run(function.on_flat_inputs(attrs or {}, lengths), *flat)
+    try:
+        if not isinstance(result, list | tuple) or len(result) != len(schema.outputs):
+            raise TypeError(f"there are {len(schema.outputs)}")
+        shapes: list[Shape] = []
+        for output, count, item in zip(schema.outputs, counts, result, strict=True):
+            if count is not None and len(item) != count:
+                raise TypeError(f"{output.name!r} is a list of {count}")
+            shapes += map(as_shape, item if output.is_list else [item])
+        return shapes
+    except TypeError as error:
+        message = f"The shape function must return a list with a shape for each output ({error})"
+        raise DTypeError(f"{message}; got {result!r}", schema.name) from None
 
 
 def _length_attrs(arguments: Sequence[Argument]) -> list[str]:
     return [each.number_attr or each.type_list_attr for each in arguments if each.is_list]
 
 
-def require_countable_lists(schema: Schema) -> None:
-    """The runtime tells a shape function only how many inputs there are in all."""
-    if len(set(_length_attrs(schema.inputs))) > 1 or len(_length_attrs(schema.outputs)) > 1:
-        raise InvalidArgumentError(
-            "A shape function needs list inputs of one length, and at most one list output",
-            schema.name,
-        )
-
-
-def output_shapes(schema: Schema, function: ShapeFunction, flat: Sequence[Shape]) -> list[Shape]:
-    """The flat output shapes that `function` gives for flat input shapes."""
-    lists = len(_length_attrs(schema.inputs))
-    length = (len(flat) - len(schema.inputs) + lists) // max(lists, 1)
-    arguments = grouped(flat, [length if each.is_list else None for each in schema.inputs])
-    result = isolated().run(function, *arguments)
-    try:
-        if not isinstance(result, list | tuple) or len(result) != len(schema.outputs):
-            raise TypeError(f"there are {len(schema.outputs)}")
-        return [
-            as_shape(shape)
-            for output, item in zip(schema.outputs, result, strict=True)
-            for shape in (item if output.is_list else [item])
-        ]
-    except TypeError as error:
-        message = f"The shape function must return a list with a shape for each output ({error})"
-        raise DTypeError(f"{message}; got {result!r}", schema.name) from None
-
-
-def c_shape_function(schema: Schema, current: Callable[[], ShapeFunction | None]) -> Pointer:
+def c_shape_function(current: Callable[[], UserFunction | None]) -> Pointer:
     """A C function that applies the `current` shape function. Its caller names no op."""
 
     def infer(context: Pointer, status: Pointer) -> None:
         checked(lib.TF_ShapeInferenceContextSetUnknownShape, context)
         if function := current():
-            _infer(schema, function, context)
+            _infer(function, context)
 
     def fail(kind: object, error: BaseException, traceback: Any) -> None:
         report(error, traceback.tb_frame.f_locals["status"])
@@ -69,10 +64,12 @@ def c_shape_function(schema: Schema, current: Callable[[], ShapeFunction | None]
     return ffi.callback("void(TF_ShapeInferenceContext *, TF_Status *)", infer, onerror=fail)
 
 
-def _infer(schema: Schema, function: ShapeFunction, context: Pointer) -> None:
+def _infer(function: UserFunction, context: Pointer) -> None:
     inputs = [_read(context, at) for at in range(lib.TF_ShapeInferenceContextNumInputs(context))]
+    node = being_added.get()
+    attrs = node.attrs if node and node.schema.name == function.schema.name else None
     try:
-        outputs = output_shapes(schema, function, inputs)
+        outputs = output_shapes(function, inputs, attrs)
     except TypeError as error:
         # Arithmetic on an unknown size gives an unknown shape. The kernel asks again later.
         is_partial = any(shape is None or None in shape for shape in inputs)

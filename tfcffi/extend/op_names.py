@@ -1,0 +1,48 @@
+"""Keeps Python ops and native ones from sharing a name, over which the runtime ends the process."""
+
+import contextlib
+import functools
+import re
+
+from tfcffi.capi import lib
+from tfcffi.core.status import checked
+from tfcffi.errors import AlreadyExistsError, InvalidArgumentError, NotFoundError
+from tfcffi.extend.kernels import python_ops
+from tfcffi.extend.trials import try_loading
+from tfcffi.graph import libraries
+from tfcffi.installation import tensorflow_directory
+
+# The wrappers of the ops that are in the wheel's Python extensions rather than in its runtime.
+_LATE_WRAPPERS = (
+    "python/framework/test_ops.py",
+    "lite/experimental/microfrontend/ops/gen_audio_microfrontend_op.py",
+)
+_LATE_AND_UNWRAPPED = b"ConstructionFails"
+
+
+@functools.cache
+def _added_by_tensorflow() -> frozenset[bytes]:
+    paths = [tensorflow_directory() / each for each in _LATE_WRAPPERS]
+    source = b"".join(path.read_bytes() for path in paths if path.exists())
+    return frozenset([*re.findall(rb'"raw_ops\.(\w+)"', source), _LATE_AND_UNWRAPPED])
+
+
+def require_free(name: str) -> None:
+    """Raise if the runtime has an op of this name, or would get one from TensorFlow's Python."""
+    try:
+        checked(lib.TF_OpIsStateful, name.encode())
+    except NotFoundError:
+        if name.encode() not in _added_by_tensorflow():
+            return
+        raise AlreadyExistsError(f"`import tensorflow` registers an op named {name}") from None
+    raise AlreadyExistsError(f"The runtime already has an op named {name}")
+
+
+def _check_library(path: str) -> None:
+    if python_ops:
+        # A library may need others that are loaded only here. The real load explains a failure.
+        with contextlib.suppress(InvalidArgumentError):
+            try_loading("tfcffi:load_op_library", path)
+
+
+libraries.before_load.append(_check_library)
