@@ -164,7 +164,7 @@ class Plan:
         if self._has_pending_inputs and not self._route:
             for each in inputs:
                 if each._kind.pending:
-                    each._query(lib.TFE_TensorHandleGetStatus)
+                    _ = each.shape  # This waits for it, in a way that can be ended.
         if self._ignores_cancellation:
             if self.executor:
                 self.executor.wait()
