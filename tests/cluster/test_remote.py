@@ -117,12 +117,13 @@ def test_a_function_sees_the_assignments_before_it(connected):
 def test_a_remote_failure_is_raised_once_and_spares_local_ops(cluster, context):
     context.connect(cluster)
     x = tfc.tensor(M)
-    with tfc.device(FIRST):
-        failed = ops.GatherV2(x, [7], 0)
-    time.sleep(0.05)
-    assert_same(x @ x, MM)
-    with pytest.raises(errors.InvalidArgumentError, match="7 is not in"):
+    with pytest.raises(errors.InvalidArgumentError, match="7 is not in") as caught:
+        with tfc.device(FIRST):
+            failed = ops.GatherV2(x, [7], 0)  # A quick worker fails before this returns.
+        time.sleep(0.05)
+        assert_same(x @ x, MM)
         failed.numpy()
+    assert caught.value.op != "MatMul"
     with tfc.device(FIRST):
         assert_same(x @ x, MM)
 
