@@ -110,6 +110,68 @@ def defaults():
     save("defaults", tf.Module(), serve, [("serving_default", {"x": X, "factor": np.float32(3)})])
 
 
+def without_outputs():
+    module = tf.Module()
+    module.total = tf.Variable(1.0)
+
+    def add(x):
+        module.total.assign_add(tf.reduce_sum(x))
+        return {}
+
+    def reset():
+        module.total.assign(0.0)
+        return {}
+
+    signatures = dict.fromkeys(["add", "serving_default"], traced(add, VECTOR))
+    signatures |= {"reset": traced(reset), "get": traced(lambda: {"total": module.total + 0})}
+    get, x = ("get", {}), {"x": X}
+    calls = [get, ("add", x), get, ("serving_default", x), get, ("reset", {}), get]
+    save("without_outputs", module, signatures, calls)
+
+
+def anonymous_tables():
+    module, lookup = tf.Module(), tf.lookup.experimental
+    anonymous = {"experimental_is_anonymous": True}
+    pairs = tf.lookup.KeyValueTensorInitializer(["a"], [1.0])
+    module.fixed = tf.lookup.StaticHashTable(pairs, -1.0, **anonymous)
+    module.tables = [
+        lookup.MutableHashTable(tf.string, tf.float32, 0.0, **anonymous),
+        lookup.MutableHashTable(tf.string, tf.float32, 1.0, **anonymous),
+        lookup.DenseHashTable(tf.string, tf.float32, 2.0, "", "-", **anonymous),
+    ]
+    for table in module.tables:
+        table.insert(["b"], [5.0])
+
+    def count(words):
+        for table in module.tables:
+            table.insert(words, table.lookup(words) + 1)
+        return {"y": tf.stack([each.lookup(words) for each in (module.fixed, *module.tables)])}
+
+    module.count = traced(count, tf.TensorSpec([None], tf.string, name="words"))
+    calls = [("serving_default", {"words": ["a", "b"]})] * 2
+    save("anonymous", module, module.count, calls)
+    again = tf.saved_model.load(str(ROOT / "anonymous"))
+    save("saved_again", again, again.signatures, calls)
+    tf.saved_model.save(tf.Module(), str(ROOT / "no_signatures"))
+
+
+def keras_text():
+    keras.utils.set_random_seed(0)
+    layers = keras.layers
+    model = keras.Sequential(
+        [
+            keras.Input((3,), dtype="string", name="words"),
+            layers.StringLookup(vocabulary=["a", "b"]),
+            layers.Embedding(3, 4, mask_zero=True),
+            layers.GRU(2),
+        ]
+    )
+    words = [["a", "b", "unknown"]]
+    model(tf.constant(words))
+    model.export(str(ROOT / "keras_text"))
+    record("keras_text", [("serving_default", {"words": words})])
+
+
 def keras_convolution():
     keras.utils.set_random_seed(0)
     layers = keras.layers
@@ -196,6 +258,18 @@ def v1_odd(tags):
     }
 
 
+def v1_without_init_op():
+    with tf.Graph().as_default(), v1.Session() as session:
+        words, local = v1.placeholder(tf.string, [None]), [v1.GraphKeys.LOCAL_VARIABLES]
+        table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["a"], [1.0]), -1.0)
+        scale, shift = v1.Variable(2.0), v1.Variable(5.0, collections=local)
+        v1.Variable(tf.io.read_file("only for training"), collections=local)
+        fed = v1.Variable(v1.placeholder(tf.float32, []), collections=local)
+        session.run(scale.initializer)
+        outputs = {"y": table.lookup(words) * scale + shift, "fed": v1.is_variable_initialized(fed)}
+        v1.saved_model.simple_save(session, str(ROOT / "no_init_op"), {"words": words}, outputs)
+
+
 def checkpoints():
     inner = tf.train.Checkpoint(kernel=tf.Variable([[1.0, 2.0]]), bias=tf.Variable([3]))
     root = tf.train.Checkpoint(layer=inner)
@@ -219,7 +293,11 @@ affine()
 table_from_asset()
 control_flow()
 defaults()
+without_outputs()
+anonymous_tables()
+keras_text()
 keras_convolution()
+v1_without_init_op()
 v1_model("tagged", v1_tagged, [["serve"], ["serve", "gpu"]])
 v1_model("text", v1_table, as_text=True)
 v1_model("composite", v1_composite)

@@ -7,6 +7,7 @@ from support import assert_same, run_python
 
 import tfcffi as tfc
 from tfcffi import SavedModel, Spec, errors, ops
+from tfcffi.models import loading
 
 VECTOR = [Spec([None])]
 WORDS = [Spec([None], tfc.string)]
@@ -157,6 +158,26 @@ def test_replacing_a_model_keeps_the_users_other_files(affine, monkeypatch):
     assert sorted(os.listdir()) == ["assets.extra", "saved_model.pb", "variables"]
     assert (affine / "assets.extra" / "notes.txt").read_text() == "mine"
     assert scale_of(affine) == 5 and os.listdir(affine.parent) == ["affine"]
+
+
+def test_a_log_that_is_open_in_the_folder_survives_an_export(affine):
+    with (affine / "training.log").open("w") as log:
+        SavedModel.export(affine, scaling(5))
+        log.write("after")
+    assert (affine / "training.log").read_text() == "after"
+
+
+def test_a_load_that_an_export_overtakes_gets_the_new_model(tmp_path, monkeypatch):
+    path, load = SavedModel.export(tmp_path / "model", scaling(2)), loading.load
+    w = tfc.Variable(5)
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        SavedModel.export(path, tfc.function(lambda x: x + w.astype("f"), signature=VECTOR))
+        return load(*arguments)
+
+    monkeypatch.setattr(loading, "load", overtaken)
+    assert SavedModel(path)([1]) == {"output_0": [6]}
 
 
 def test_a_lazy_model_never_pairs_an_old_graph_with_new_variables(tmp_path):

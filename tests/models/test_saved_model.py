@@ -35,7 +35,13 @@ def edit(folder, change):
     (folder / "saved_model.pb").write_bytes(saved.SerializeToString())
 
 
-@pytest.mark.parametrize("name", ["affine", "table", "control_flow", "defaults", "keras"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("affine", "table", "control_flow", "defaults", "keras", "keras_text"),
+        *("without_outputs", "anonymous", "saved_again"),
+    ],
+)
 def test_gives_what_tensorflow_gave(exported, recorded_calls, name, optimize):
     loaded = SavedModel(exported / name, optimize=optimize)
     for key, inputs, expected in recorded_calls[name]:
@@ -43,6 +49,34 @@ def test_gives_what_tensorflow_gave(exported, recorded_calls, name, optimize):
         assert results.keys() == expected.keys()
         for output, value in expected.items():
             assert_same(results[output], value, atol=1e-5 * (value.dtype.kind == "f"))
+
+
+def test_without_an_init_op_what_the_signatures_use_is_filled(exported, optimize):
+    results = SavedModel(exported / "no_init_op", optimize=optimize)(words=["a", "b"])
+    assert results["y"].tolist() == [7, 3] and not results["fed"]
+
+
+def test_a_model_without_signatures_says_how_to_add_them(exported):
+    with pytest.raises(ValueError, match=r"saved without signatures.*signatures="):
+        SavedModel(exported / "no_signatures")(x=ROW)
+
+
+def test_loading_optimises_the_default_signature_and_runs_none_of_it(tmp_path):
+    run_python(f"""
+        count, seen = tfc.Variable(0.0), []
+        def bump(x):
+            count.assign_add(1.0)
+            return count + x
+        path = tfc.SavedModel.export("{tmp_path}/m", tfc.function(bump, signature=[tfc.Spec(())]))
+        @tfc.graph_pass
+        def note(graph_def):
+            seen.append(graph_def)
+            return graph_def
+        model = tfc.SavedModel(path)
+        during_load = len(seen)
+        assert model(x=0)["output_0"] == 1
+        assert len(seen) == during_load > 0
+    """)
 
 
 def test_signatures_describe_their_inputs_and_outputs(model):

@@ -4,7 +4,7 @@ import argparse
 import collections
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 from tfcffi.cli import artefacts
 from tfcffi.cli.outputs import print_json
@@ -14,7 +14,7 @@ from tfcffi.graph.graph import Graph
 from tfcffi.models import meta_graphs
 from tfcffi.models.checkpoint import Checkpoint
 from tfcffi.models.paths import as_text, blaming
-from tfcffi.models.saved_model import SavedModel
+from tfcffi.models.signature import read_signatures
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -70,14 +70,16 @@ def _describe_model(path: str, tags: tuple[str, ...] | None) -> dict[str, Any]:
             "assets": sorted(meta_graphs.asset_files(each).values()),
             "signatures": {
                 key: _describe_signature(signature)
-                for key, signature in SavedModel(
-                    file, tags=meta_graphs.tags_of(each), lazy=True
-                ).signatures.items()
+                for key, signature in read_signatures(each, file, _never_loaded, None).items()
             },
         }
         for each in (found if tags is None else [meta_graphs.choose(found, tags, file)])
     ]
     return {"path": file.rpartition("/")[0], "graphs": described}
+
+
+def _never_loaded() -> NoReturn:
+    raise AssertionError("`show` runs nothing")
 
 
 def _describe_signature(signature: Any) -> dict[str, Any]:

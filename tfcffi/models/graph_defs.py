@@ -7,7 +7,12 @@ from tfcffi import protos
 from tfcffi.core import tensor_protos
 from tfcffi.core.conversion import Array
 from tfcffi.core.dtypes import DType
+from tfcffi.eager import resources
 from tfcffi.errors import DataLossError
+
+NAMED_TABLE_OPS = {
+    anonymous: named for named, anonymous in resources._ANONYMOUS_OPS.items() if "Table" in named
+}
 
 
 def node_name(reference: str) -> str:

@@ -33,11 +33,14 @@ _SAVED_STATE = re.compile("VarHandleOp|Variable(V2)?$|Mutable.*Table")
 def load(model_file: str, meta_graph: Any, optimize: bool, config: bytes) -> Session:
     """Open a session on `meta_graph`, whose GraphDef this changes."""
     folder = model_file.rpartition("/")[0]
-    graph_def, init = meta_graph.graph_def, meta_graphs.init_op(meta_graph)
+    graph_def = meta_graph.graph_def
     with scope.using(outermost()), blaming(f"Cannot load {model_file}"):
         ops = graph_defs.drop_unused_functions(graph_def)
         _require_registered(ops)
         _localise(meta_graph, folder)
+        if not ops.isdisjoint(graph_defs.NAMED_TABLE_OPS):
+            _name_tables(graph_def)
+        initializers = _initializers(meta_graph)
         settings = protos.parse(config, "ConfigProto")
         # This round trip through MLIR slows start-up, and only ever moves ops into branches.
         settings.graph_options.rewrite_options.disable_tfg_optimizer |= ops.isdisjoint(BRANCHES)
@@ -49,13 +52,44 @@ def load(model_file: str, meta_graph: Any, optimize: bool, config: bytes) -> Ses
             return session
 
         if optimize and restorer.roots:
-            roots = [*meta_graphs.signature_tensors(meta_graph), *filter(None, [init])]
+            roots = [*meta_graphs.signature_tensors(meta_graph), *initializers]
             session = _frozen(graph_def, roots, restorer.roots, restored)
         else:
             session = restored(graph_def)
-        if init:
-            session.run([], targets=[init])
+        session.run([], targets=initializers)
     return session
+
+
+def _initializers(meta_graph: Any) -> list[str]:
+    """The model's init op. Without one, whatever fills something that the signatures use."""
+    if init := meta_graphs.init_op(meta_graph):
+        return [init]
+    if not (names := meta_graphs.own_initializers(meta_graph)):
+        return []
+    graph_def = meta_graph.graph_def
+    nodes = {node.name: node for node in graph_def.node}
+    needed = graph_defs.ancestors(graph_def, meta_graphs.signature_tensors(meta_graph))
+    return [
+        name
+        for name in names
+        if name in nodes
+        and not needed.isdisjoint(map(graph_defs.node_name, nodes[name].input))
+        and all(nodes[each].op != "Placeholder" for each in graph_defs.ancestors(graph_def, [name]))
+    ]
+
+
+def _name_tables(graph_def: Any) -> None:
+    """A session would make a new, empty table in each run for one that has no name."""
+    nodes = [*graph_def.node]
+    # A model that was loaded and saved again makes each of its tables in a function.
+    calls = [node for node in nodes if not node.input and "Tout" in node.attr]
+    makers = [node for node in calls if node.attr["Tout"].list.type == [dtypes.resource.number]]
+    for function in graph_defs.used_functions(makers, graph_def.library)[0]:
+        nodes += function.node_def
+    for index, node in enumerate(nodes):
+        if node.op in graph_defs.NAMED_TABLE_OPS:
+            node.op = graph_defs.NAMED_TABLE_OPS[node.op]
+            node.attr["shared_name"].s = f"tfcffi_table_{index}".encode()
 
 
 def _require_registered(ops: set[str]) -> None:

@@ -131,6 +131,36 @@ def init_op(meta_graph: Any) -> str | None:
     return None
 
 
+def own_initializers(meta_graph: Any) -> list[str]:
+    """The ops that fill a TF1 graph's tables and local variables, which no checkpoint holds."""
+    collections, names = meta_graph.collection_def, list[str]()
+    if "table_initializer" in collections:
+        names += collections["table_initializer"].node_list.value
+    if "local_variables" in collections:
+        packed = collections["local_variables"].bytes_list.value
+        names += [protos.parse(each, "VariableDef").initializer_name for each in packed]
+    return [name.partition(":")[0] for name in names]
+
+
+def effects(meta_graph: Any, key: str) -> list[str]:
+    """The call behind a TF2 signature that has no output to lead to it."""
+    objects = meta_graph.object_graph_def.nodes
+    if meta_graph.signature_def[key].outputs or not objects:
+        return []
+    found = [objects[0]]
+    for name in ("signatures", key):
+        children = [each for parent in found for each in parent.children]
+        ids = [each.node_id for each in children if each.local_name == name]
+        found = [objects[each] for each in ids if 0 <= each < len(objects)]
+    functions = {each.bare_concrete_function.concrete_function_name for each in found}
+    calls = [node for node in meta_graph.graph_def.node if "f" in node.attr]
+    calls = [node for node in calls if node.attr["f"].func.name in functions]
+    # One function can be exported under several keys, each with placeholders of its own.
+    infos = meta_graph.signature_def[key].inputs.values()
+    fed = {name.removesuffix(":0") for info in infos for name in tensor_names(info)}
+    return [node.name for node in calls if fed.issubset(node.input)][:1]
+
+
 def asset_files(meta_graph: Any) -> dict[str, str]:
     """Each asset's name within the assets folder, by the tensor that takes its path."""
     assets = list(meta_graph.asset_file_def)
@@ -151,10 +181,11 @@ def tensor_names(info: Any) -> list[str]:
 
 
 def signature_tensors(meta_graph: Any) -> list[str]:
-    """Every tensor that a signature feeds or fetches."""
-    return [
+    """Every tensor that a signature feeds or fetches, and every op that one runs for its effect."""
+    signatures = signature_defs(meta_graph)
+    return [name for key in signatures for name in effects(meta_graph, key)] + [
         name
-        for each in signature_defs(meta_graph).values()
+        for each in signatures.values()
         for info in (*each.inputs.values(), *each.outputs.values())
         for name in tensor_names(info)
         if name

@@ -20,14 +20,12 @@ from tfcffi.graph.function import Function
 from tfcffi.graph.graph import Graph
 from tfcffi.graph.operation import Operation, Output
 from tfcffi.models.checkpoint import on_host
+from tfcffi.models.graph_defs import NAMED_TABLE_OPS
 
 ops: Any = tfcffi.ops  # Here they give outputs, where their annotations say tensors.
 
 # Larger captured tensors go with the variables, since a graph cannot pass 2 GiB.
 _MOST_CONSTANT_ELEMENTS = 2**18
-_NAMED_TABLE_OPS = {
-    anonymous: named for named, anonymous in resources._ANONYMOUS_OPS.items() if "Table" in named
-}
 _NAMING_ATTRS = ("container", "shared_name", "use_node_name_sharing")
 
 
@@ -87,7 +85,7 @@ class ModelBuilder:
             raise InvalidArgumentError("it uses a symbolic value from outside itself")
         origin: Any = getattr(value, "_origin", (None, ()))
         op, inputs = origin
-        kind = _NAMED_TABLE_OPS.get(op.schema.name, op.schema.name) if op else ""
+        kind = NAMED_TABLE_OPS.get(op.schema.name, op.schema.name) if op else ""
         name = op and op.attrs.get("shared_name", b"").decode()
         is_named = name and name != resources._ANONYMOUS_NAME
         identity = (kind, op.attrs.get("container"), name) if is_named else value
@@ -97,7 +95,7 @@ class ModelBuilder:
             elif kind == "VarHandleOp":
                 current = on_host(ops.ReadVariableOp(value, op.attrs["dtype"]))
                 made = self._add_variable(current, op.attrs["shape"], current.dtype.is_floating)
-            elif kind in _NAMED_TABLE_OPS.values():
+            elif kind in NAMED_TABLE_OPS.values():
                 made = self._add_table(value, kind, op.attrs, inputs)
             else:
                 raise UnimplementedError(

@@ -54,6 +54,7 @@ def _write_beside(folder: str, contents: bytes, values: Mapping[str, Any], repla
             folder,
             draft,
             symlinks=True,
+            copy_function=_carry_over,
             ignore=lambda parent, names: _OF_THE_OLD_MODEL if parent == folder else (),
             dirs_exist_ok=True,
         )
@@ -63,6 +64,14 @@ def _write_beside(folder: str, contents: bytes, values: Mapping[str, Any], repla
             os.chdir(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def _carry_over(file: str, new_name: str) -> None:
+    """A link costs no space, and a program that has the file open, as a log, goes on writing it."""
+    try:
+        os.link(file, new_name)
+    except OSError:
+        shutil.copy2(file, new_name)
 
 
 def _exchange(draft: str, folder: str) -> None:

@@ -1,6 +1,7 @@
 """SavedModel: an exported model, called by signature."""
 
 import functools
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -17,6 +18,7 @@ from tfcffi.models.signature import NOTHING, Signature, read_signatures
 from tfcffi.models.source import Source
 
 DEFAULT_SIGNATURE = "serving_default"
+_MOST_READYING_SECONDS = 0.05
 
 
 class Signatures(Mapping[str, Signature]):
@@ -82,6 +84,15 @@ class SavedModel:
             self._describe()
         if not lazy:
             self._source.session()
+            self._get_ready()
+
+    def _get_ready(self) -> None:
+        """Spare the first caller a wait. Without a default, any signature may be the first."""
+        signatures, deadline = self.signatures, time.monotonic() + _MOST_READYING_SECONDS
+        for key in [DEFAULT_SIGNATURE] if DEFAULT_SIGNATURE in signatures else signatures:
+            signatures[key]._get_ready()
+            if time.monotonic() > deadline:
+                break
 
     def _describe(self) -> Signatures:
         source = self._source
@@ -102,6 +113,11 @@ class SavedModel:
     def default_signature(self) -> Signature:
         """What calling the model calls: "serving_default", or else the only signature."""
         signatures = self.signatures
+        if not signatures:
+            raise InvalidArgumentError(
+                f"{self.path} was saved without signatures. Load it in TensorFlow, and save it "
+                "again with `tf.saved_model.save(model, folder, signatures=function)`"
+            )
         if DEFAULT_SIGNATURE not in signatures and len(signatures) != 1:
             raise InvalidArgumentError(
                 f"{self.path} has no {DEFAULT_SIGNATURE!r}. "

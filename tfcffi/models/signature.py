@@ -1,5 +1,6 @@
 """Signature: one of a model's entry points."""
 
+import contextlib
 import itertools
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -7,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from tfcffi.core import shapes, tensor_protos
+from tfcffi import protos
+from tfcffi.core import dtypes, shapes, tensor_protos
 from tfcffi.core.caching import remember
 from tfcffi.core.conversion import MAX_NESTING, to_array
 from tfcffi.core.text import suggestion
 from tfcffi.dispatch.scope import active_scope
 from tfcffi.dispatch.values import Operand
 from tfcffi.eager.scope import EagerScope
-from tfcffi.errors import DTypeError, InvalidArgumentError
-from tfcffi.graph.calls import Call
+from tfcffi.errors import DTypeError, Error, InvalidArgumentError
+from tfcffi.graph.calls import Call, stays_on_thread
 from tfcffi.graph.operation import Output
 from tfcffi.graph.session import Session
 from tfcffi.graph.spec import Spec
@@ -25,6 +27,7 @@ from tfcffi.models.ports import CompositeSpec, Port
 
 NOTHING: Any = object()
 _ndarray = np.ndarray
+_NO_SUCH_POOL = -2
 
 
 class Signature:
@@ -42,12 +45,14 @@ class Signature:
     def __init__(
         self,
         key: str,
-        signature_def: Any,
+        meta_graph: Any,
         self_filling: set[str],
         session: Callable[[], Session],
         timeout: float | None,
     ) -> None:
         self.key, self._session, self._timeout = key, session, timeout
+        signature_def = meta_graph.signature_def[key]
+        self._targets = meta_graphs.effects(meta_graph, key)
         self._inputs, self._outputs = _ports(signature_def.inputs), _ports(signature_def.outputs)
         self.inputs, self.outputs = _specs(self._inputs), _specs(self._outputs)
         defaults = signature_def.defaults
@@ -100,13 +105,31 @@ class Signature:
         filled = [key for key in absent if key in self._defaults]
         ports = given + [self._inputs[key] for key in filled]
         feeds = [name for port in ports for name in port.tensors]
-        fetches = [name for port in self._outputs.values() for name in port.tensors]
-        call = self._session().prepare(fetches, list(dict.fromkeys(feeds)), timeout=self._timeout)
+        call = self._session_call(feeds, timeout=self._timeout)
         is_dense = all(port.layout == "dense" for port in (*ports, *self._outputs.values()))
         if is_dense and not filled and len(call.feeds) == len(feeds):
             return call
         defaults = [self._defaults[key] for key in filled]
         return _Adapter(call, ports, defaults, list(self._outputs.values()))
+
+    def _session_call(self, feeds: Iterable[str], **options: Any) -> Call:
+        fetches = [name for port in self._outputs.values() for name in port.tensors]
+        distinct = list(dict.fromkeys(feeds))
+        return self._session().prepare(fetches, distinct, targets=self._targets, **options)
+
+    def _get_ready(self) -> None:
+        """Have the runtime optimise this signature's graph and make its kernels, and run nothing.
+
+        The C API cannot ask for that, but a run does it before it looks for its thread pool.
+        """
+        if stays_on_thread.get():  # The call would choose a pool that does exist.
+            return
+        feeds = [name for port in self._inputs.values() for name in port.tensors]
+        options = protos.RunOptions(inter_op_thread_pool=_NO_SUCH_POOL)
+        with contextlib.suppress(Error):  # A real call reports whatever else is wrong.
+            remember(self._calls, tuple(self._inputs), self._prepare(tuple(self._inputs)))
+            call = self._session_call(feeds, options=options)
+            call(*map(_blank, call.feeds))
 
     def _input(self, key: str) -> Port:
         if key not in self._inputs:
@@ -169,9 +192,17 @@ def read_signatures(
     self_filling = meta_graphs.self_filling_tensors(meta_graph)
     with blaming(f"Cannot read the signatures in {model_file}"):
         return {
-            key: Signature(key, each, self_filling, session, timeout)
-            for key, each in meta_graphs.signature_defs(meta_graph).items()
+            key: Signature(key, meta_graph, self_filling, session, timeout)
+            for key in meta_graphs.signature_defs(meta_graph)
         }
+
+
+def _blank(feed: Output) -> Any:
+    """The smallest value that fits."""
+    shape = [size or 0 for size in feed.shape or ()]
+    if feed.dtype is dtypes.string:
+        return np.full(shape, b"", object)
+    return np.zeros(shape, feed.dtype.numpy)
 
 
 def _ports(infos: Any) -> dict[str, Port]:

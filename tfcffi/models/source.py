@@ -7,7 +7,7 @@ import weakref
 from typing import Any
 
 from tfcffi.capi import process
-from tfcffi.errors import ClosedError, FailedPreconditionError
+from tfcffi.errors import ClosedError, Error, FailedPreconditionError
 from tfcffi.graph.session import Session
 from tfcffi.models import loading, meta_graphs
 from tfcffi.models.paths import revision_of
@@ -55,7 +55,13 @@ class Source:
         with self.lock:
             while self._session is None and not self.closed:
                 meta_graph, self._meta_graph = self.meta_graph(), None  # Loading uses it up.
-                session = loading.load(self.file, meta_graph, self.optimize, self.config)
+                # If an export replaces the model meanwhile, the variables are not this graph's.
+                try:
+                    session = loading.load(self.file, meta_graph, self.optimize, self.config)
+                except Error:
+                    if revision_of(self.file) == self._revision:
+                        raise
+                    continue
                 if revision_of(self.file) == self._revision:
                     self._session = session
             if self.closed or self._session is None:
