@@ -54,6 +54,7 @@ DONE_BY = [
         "tensor",
         "Copies or shares through a TF_Tensor, which checks size and alignment.",
     ),
+    ("TFE_TensorHandleGetStatus", "Tensor.numpy", "Reading a failed tensor raises its error."),
     ("TFE_TensorHandleNumElements", "Tensor.size", "Multiplies out the shape."),
     (
         "TFE_TensorHandleDeviceType TFE_TensorHandleDeviceID",

@@ -33,6 +33,8 @@ def test_a_kernel_that_waits_for_work_behind_it_raises():
             lambda: context.sync(),
             lambda: later.numpy(),
             lambda: later.shape,
+            lambda: later + later,
+            lambda: tfc.function(lambda: later * 2)(),
         ):
             for wrap in (lambda op: op, tfc.function):
                 is_queued = threading.Event()

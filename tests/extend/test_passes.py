@@ -245,3 +245,14 @@ def test_ctrl_c_while_the_optimiser_works_fails_the_call_and_skips_no_pass():
             print(function(x).item())
     """)
     assert (result.stdout, result.stderr) == ("1.0\n", "")
+
+
+def test_a_pass_gets_info_only_if_it_asks():
+    seen = []
+    with (
+        tfc.graph_pass(lambda graph_def, info=None: seen.append(type(info).__name__) or graph_def),
+        tfc.graph_pass(lambda graph_def, mine=7: seen.append(mine) or graph_def),
+        tfc.graph_pass(lambda graph_def, **options: seen.append(options) or graph_def),
+    ):
+        tfc.function(lambda x: -x)(tfc.tensor(1.0))
+    assert seen == ["PassInfo", 7, {}]

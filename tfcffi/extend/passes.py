@@ -37,13 +37,11 @@ class GraphPass:
         functools.update_wrapper(self, function, updated=())
         self.function = function
         self.name: str = getattr(function, "__name__", repr(function))
-        parameters = inspect.signature(function).parameters.values()
-        required = [each for each in parameters if each.default is each.empty]
-        self._takes_info = len(required) > 1
-        try:
-            inspect.signature(function).bind(*[None] * (1 + self._takes_info))
-        except TypeError:
-            raise DTypeError("A graph pass takes (graph_def) or (graph_def, info)") from None
+        signature = inspect.signature(function)
+        names = list(signature.parameters)
+        self._takes_info = names[1:2] == ["info"] or not _accepts(signature, 1)
+        if not _accepts(signature, 1 + self._takes_info):
+            raise DTypeError("A graph pass takes (graph_def) or (graph_def, info)")
 
     def __call__(self, *arguments: Any) -> Any:
         """Call the function directly."""
@@ -66,6 +64,14 @@ class GraphPass:
         return f"<GraphPass {self.name}>"
 
 
+def _accepts(signature: inspect.Signature, count: int) -> bool:
+    try:
+        signature.bind(*[None] * count)
+    except TypeError:
+        return False
+    return True
+
+
 _passes: list[GraphPass] = []
 _lock = threading.RLock()
 _is_in_pass = contextvars.ContextVar("is_in_pass", default=False)
@@ -74,9 +80,9 @@ _is_in_pass = contextvars.ContextVar("is_in_pass", default=False)
 def graph_pass(function: Callable[..., Any]) -> GraphPass:
     """Have `function` rewrite each graph that a session, model or function runs from now on.
 
-    It takes a GraphDef, and a `PassInfo` if it has a second parameter, and returns a GraphDef.
-    Passes run in the order that they were added, after the runtime's own rewrites. If one raises,
-    so does the call that needed the graph.
+    It takes a GraphDef, and a `PassInfo` if its second parameter is required or named `info`, and
+    returns a GraphDef. Passes run in the order that they were added, after the runtime's own
+    rewrites. If one raises, so does the call that needed the graph.
     """
     added = GraphPass(function)
     with _lock:
