@@ -18,7 +18,6 @@ from tfcffi.monitoring.metric import Cell, Metric
 MOST_BOUNDS = 10_000
 # The runtime's last bucket ends here, and it counts anything from here up outside its memory.
 _LARGEST = sys.float_info.max
-_add = lib.TFE_MonitoringSamplerCellAdd
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,7 +71,7 @@ class SamplerCell(Cell):
         try:
             if not -_LARGEST < float(sample) < _LARGEST:
                 raise ValueError
-            _add(self._cell, sample)
+            self._update(sample)
         except (TypeError, ValueError, OverflowError) as error:
             self._refuse(sample, "a finite number", error)
 
