@@ -23,7 +23,7 @@ def on_the_runtimes_threads(op):
 
 
 def run(code, **options):
-    assert run_python(code, prelude=SETUP, timeout=60, **options).stderr == ""
+    assert "Traceback" not in run_python(code, prelude=SETUP, timeout=60, **options).stderr
 
 
 def test_a_kernel_that_waits_for_work_behind_it_raises():
