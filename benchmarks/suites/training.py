@@ -1,5 +1,6 @@
 """Tapes, gradients through traces, and whole training steps."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -137,6 +138,42 @@ def convolutional(library: Library) -> tuple[Work, Any]:
     return training(library, model, shapes, (32, 28, 28, 1))
 
 
+def embedding(library: Library, is_sparse: bool) -> tuple[Work, Any]:
+    """Three lookups in a table of 25 MB. TensorFlow's gradient holds only the rows."""
+    table = library.api.Variable(normal(100_000, 64))
+
+    def loss(rows: list[Any]) -> Any:
+        return library.total(library.tanh(rows[0] * rows[1] + rows[2]))
+
+    def their_step(*batches: Any) -> None:
+        with tf.GradientTape() as tape:
+            result = loss([tf.gather(table, ids) for ids in batches])
+        g = tape.gradient(result, table)
+        if is_sparse:
+            table.scatter_sub(tf.IndexedSlices(g.values * 0.01, g.indices))
+        else:
+            table.assign_sub(tf.convert_to_tensor(g) * 0.01)
+
+    def dense_step(*batches: Any) -> None:
+        with tfc.GradientTape() as tape:
+            result = loss([table[ids] for ids in batches])
+        table.assign_sub(tape.gradient(result, table) * 0.01)
+
+    def sparse_step(*batches: Any) -> None:
+        with tfc.GradientTape() as tape:
+            rows = [ops.ResourceGather(table, ids, table.dtype) for ids in batches]
+            result = loss(rows)
+        for ids, g in zip(batches, tape.gradient(result, rows), strict=True):
+            ops.ResourceScatterSub(table, ids, g * 0.01)
+
+    step = their_step if library is THEIRS else sparse_step if is_sparse else dense_step
+    return step, [*map(library.tensor, np.random.default_rng(0).integers(0, 100_000, (3, 256)))]
+
+
+def every_row(library: Library) -> Work:
+    return gradient_of(library, lambda x: [x[at] for at in range(100)], (100, 1024))
+
+
 def stepping(problem: Work, traced: bool) -> Work:
     def prepare(library: Library) -> Work:
         step, batch = problem(library)
@@ -158,6 +195,7 @@ CASES = [
     ("Tape and gradient over 1,000 small ops", long_chain, 0.95),
     ("Gradient across a traced call", lambda library: three_ops(library, traced=True), 0.95),
     ("Gradient across a traced loop of 100 passes", recurrence, 0.95),
+    ("Gradient through each of 100 rows", every_row, 0.95),
     ("Custom gradient", custom, 0.95),
     ("Training step, small MLP, eager", stepping(mlp, traced=False), 3),
     ("Training step, small MLP, traced", stepping(mlp, traced=True), 2),
@@ -166,6 +204,15 @@ CASES = [
     ("Training step, wide MLP, traced", stepping(wide_mlp, traced=True), 0.95),
     ("Training step, convolutional, eager", stepping(convolutional, traced=False), 0.95),
     ("Training step, convolutional, traced", stepping(convolutional, traced=True), 0.95),
+    *(
+        (
+            f"Training step, embedding, {update} update, {'traced' if traced else 'eager'}",
+            stepping(functools.partial(embedding, is_sparse=update == "sparse"), traced),
+            0.95,
+        )
+        for update in ("dense", "sparse")
+        for traced in (False, True)
+    ),
 ]
 
 

@@ -575,6 +575,30 @@ case("Conv3D Conv3DBackpropInputV2 Conv3DBackpropFilterV2")(
 case(
     "DepthwiseConv2dNative DepthwiseConv2dNativeBackpropInput DepthwiseConv2dNativeBackpropFilter"
 )(lambda d: (call("DepthwiseConv2dNative", *window(d)), image(d), d.array((2, 2, 2, 2))))
+case("Conv2D", like_tensorflow=False, needs_shapes=True, label="-grouped")(
+    lambda d: (call("Conv2D", *window(d)), image(d, channels=4), d.array((2, 1, 2, 4)))
+)
+
+
+@case("Conv", like_tensorflow=False, needs_shapes=True)
+def _(d):
+    spatial, batch = d.int(2, 3), d.one_of((2, 1), (1,), ())
+    x, kernel = d.array((*batch, *[3] * spatial, 1)), d.array((*[2] * spatial, 1, 2))
+    return call("Conv", *window(d, spatial), batch_dims=len(batch)), x, kernel
+
+
+@case("ExtractImagePatches")
+def _(d):
+    (strides, padding), rates = window(d), [1, 1, d.int(1, 2), 1]
+    return call("ExtractImagePatches", [1, 2, 2, 1], strides, rates, padding), image(d)
+
+
+case("ExtractVolumePatches", needs_shapes=True)(
+    lambda d: (call("ExtractVolumePatches", [1, 2, 1, 2, 1], *window(d, 3)), image(d, 3, 1))
+)
+case("ResizeArea", SINGLE, like_tensorflow=False)(
+    lambda d: (call("ResizeArea", [d.size(1), 5], d.flag()), image(d, 2, 1))
+)
 case("Dilation2D", order=1)(
     lambda d: (call("Dilation2D", [1, 1, 1, 1], [1, 1, 1, 1], "SAME"), image(d), d.array((2, 2, 2)))
 )

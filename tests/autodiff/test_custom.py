@@ -126,3 +126,8 @@ def test_an_export_with_a_custom_gradient_loads_in_both_libraries(tf, tmp_path):
     x = tf.constant([0.0])
     for model in (tfc.SavedModel(tmp_path / "m"), theirs.signatures["serving_default"]):
         assert [float(y[0]) for y in model(x=x).values()] == [pytest.approx(np.log(2))]
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = theirs.signatures["serving_default"](x=x)
+    with pytest.raises(tf.errors.OpError, match="SymbolicGradient"):  # Not some other gradient.
+        tape.gradient(y, x)

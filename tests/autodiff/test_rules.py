@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from autodiff.rule_cases import CASES, Draw
 from hypothesis import strategies as st
-from support import assert_same
+from support import assert_same, run_python
 
 import tfcffi as tfc
 from tfcffi import ops
 from tfcffi.autodiff import backward
-from tfcffi.autodiff.registry import differentiable_ops, rule_for
+from tfcffi.autodiff.registry import differentiable_ops, register_gradient, rule_for
 from tfcffi.graph import nest
 
 EXAMPLES = max(hypothesis.settings().max_examples // 13, 3)
@@ -124,18 +124,34 @@ def test_dilated_convolutions_in_float32(op, padding):
 
     random = np.random.default_rng(0)
     arrays = [random.random(shape, np.float32) for shape in [(1, 5, 4, 2), (2, 2, 2, 2)]]
-    try:
-        tfc.check_gradients(convolve, arrays)
-    except tfc.errors.Error as error:
-        if "support dilation" not in str(error):
-            raise
-        pytest.skip("Only oneDNN's kernels take a dilation")
+    tfc.check_gradients(convolve, arrays)
     tfc.check_gradients(tfc.function(convolve), arrays)
+
+
+def test_grouped_and_dilated_convolutions_need_no_onednn():
+    run_python(
+        """
+        import os
+        os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
+        import numpy as np
+        import tfcffi as tfc
+
+        def convolve(x, kernel):
+            return tfc.ops.Conv2D(x, kernel, [1, 1, 1, 1], "SAME", dilations=[1, 2, 1, 1])
+
+        random = np.random.default_rng(0)
+        for channels in (2, 4):
+            shapes = (1, 4, 3, channels), (2, 2, 2, 4)
+            arrays = [random.random(shape, np.float32) for shape in shapes]
+            tfc.check_gradients(convolve, arrays)
+            tfc.check_gradients(tfc.function(convolve), arrays)
+        """
+    )
 
 
 def test_every_rule_has_a_case():
     tested = {name for case in CASES.values() for name in case.names} | TESTED_WITH_THE_TAPE
     origins = {name: rule_for(name).differentiate.__module__ for name in differentiable_ops()}
-    built_in = {name for name, module in origins.items() if ".rules." in module}
+    built_in = {name for name, module in origins.items() if module != register_gradient.__module__}
     assert built_in == tested
     assert len(built_in) >= 150

@@ -361,3 +361,34 @@ def test_is_watched_tells_what_a_tape_would_follow():
         with tape.stop_recording():
             assert not is_watched(v)
     assert not is_watched(values[1])
+
+
+def test_watching_a_gradient_does_not_watch_the_literal_that_it_came_from():
+    seed = gradient(lambda x: x + 1, 1.0, output_gradients=2.0)
+    with tfc.GradientTape() as tape:
+        tape.watch(seed)
+        y = seed * 2.0
+    assert float(tape.gradient(y, seed)) == 2
+
+
+@pytest.mark.parametrize("op", ["Sum", "Mean", "Max", "Prod", "EuclideanNorm"])
+def test_reductions_over_alternating_axes_of_a_high_rank(op):
+    x = np.random.default_rng(0).uniform(1, 2, [2] * 7)
+    tfc.check_gradients(lambda x: getattr(ops, op)(x, [0, 2, 4, 6]), [x])
+
+
+@pytest.mark.parametrize(
+    ("f", "inputs"),
+    [
+        (lambda x: ops.Xlogy(x, 2), [0.0]),
+        (lambda x: ops.Xlog1py(x, 2), [0.0]),
+        (ops.ClipByValue, [[0.0, 1.5, 5.0], 2.0, 1.0]),
+        (
+            lambda x, labels: ops.SoftmaxCrossEntropyWithLogits(x, labels).loss,
+            [[[0.0, 1.0], [2.0, 1.0]], [[0.0, 0.0], [1.0, 1.0]]],
+        ),
+    ],
+    ids=["Xlogy at 0", "Xlog1py at 0", "crossed bounds", "labels that do not sum to 1"],
+)
+def test_unusual_inputs_have_their_true_gradient(f, inputs):
+    tfc.check_gradients(f, [np.float64(each) for each in inputs])

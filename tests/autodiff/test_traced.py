@@ -305,3 +305,24 @@ def test_gradients_within_a_trace_take_variables_unless_they_have_changed():
 
     with pytest.raises(ValueError, match="AssignVariableOp makes unsafe"):
         tfc.function(changing)()
+
+
+@pytest.mark.parametrize("way", EVERY_WAY)
+def test_case_gives_the_gradient_of_the_chosen_branch(way):
+    bodies = [lambda x: x * x * x, lambda x: ops.Exp(x * 0) * x, lambda x: ops.ZerosLike(x) + 1]
+    branches = [tfc.function(each).concrete(tfc.Spec(())) for each in bodies]
+
+    def chosen(index, x):
+        return ops.Case(index, [x], [tfc.float32], branches)[0]
+
+    slopes = [float(way(chosen, index, 2.0)[1]) for index in (0, 1, 2, -1, 3)]
+    assert slopes == [12, 1, 0, 0, 0]
+
+
+def test_a_tape_does_not_change_which_branch_if_takes():
+    branches = [tfc.function(f).concrete(tfc.Spec(())) for f in (ops.Square, ops.Neg)]
+
+    def chosen(x):
+        return ops.If([False], [x], [tfc.float32], *branches)[0]
+
+    assert (float(chosen(3.0)), *values(eagerly(chosen, 3.0))) == (9, 6)

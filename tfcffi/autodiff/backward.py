@@ -4,10 +4,9 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tfcffi import ops
 from tfcffi.autodiff.records import Forward, Node, Record
 from tfcffi.autodiff.registry import NoGradientError, find_rule
-from tfcffi.core import dtypes
+from tfcffi.autodiff.totals import Total, accumulate, settled
 
 _serial = operator.attrgetter("serial")
 
@@ -40,13 +39,9 @@ def path(
     return between
 
 
-def add_gradients(total: Any, gradient: Any) -> Any:
-    """`gradient` added to a total, which is None at first."""
-    if total is None:
-        return gradient
-    if gradient.dtype is dtypes.variant:
-        return ops.AddN([total, gradient])
-    return ops.AddV2(total, gradient)
+def pass_on(op: Forward, g: Any) -> Any:
+    """The rule of an op that leaves its value as it is. It alone takes a Total unsettled."""
+    return (g,)
 
 
 def backpropagate(
@@ -66,15 +61,22 @@ def backpropagate(
     totals: dict[int, Any] = {}
     for target, seed in zip(targets, seeds, strict=True):
         if target is not None and seed is not None:
-            totals[target.serial] = add_gradients(totals.get(target.serial), seed)
+            totals[target.serial] = accumulate(totals.get(target.serial), seed)
     wanted = {source.serial for source in sources if source is not None}
     while between:
         record, needs = between.popitem()
+        rule = record.rule or find_rule(record.op.name)
+        differentiate = rule and rule.differentiate
         gradients, is_reached = [], False
         for serial in range(record.serial, record.serial + len(record.outputs)):
-            gradient = totals.get(serial) if serial in wanted else totals.pop(serial, None)
+            gradient = totals.pop(serial, None)
+            if gradient is not None:
+                is_reached = True
+                if serial in wanted:
+                    gradient = totals[serial] = settled(gradient)
+                elif type(gradient) is Total and differentiate is not pass_on:
+                    gradient = gradient.value()
             gradients.append(gradient)
-            is_reached = is_reached or gradient is not None
         if not is_reached:
             continue
         inputs, outputs = record.inputs, record.outputs
@@ -82,16 +84,15 @@ def backpropagate(
             record.inputs = record.outputs = ()
         if substitute:
             inputs, outputs = [*map(substitute, inputs)], [*map(substitute, outputs)]
-        rule = record.rule or find_rule(record.op.name)
-        if rule is None or rule.differentiate is None:
+        if differentiate is None:
             raise NoGradientError(
                 "This op has no gradient. Give it one with `register_gradient` or "
                 "`custom_gradient`, or keep it out with `stop_gradient`",
                 record.op.name,
             )
-        results = rule.differentiate(Forward(record.op, inputs, outputs, needs), *gradients)
+        results = differentiate(Forward(record.op, inputs, outputs, needs), *gradients)
         for node, needed, gradient in zip(record.sources, needs, results):  # noqa: B905 (see Rule)
             if needed and node is not None and gradient is not None:
                 total = totals.get(node.serial)
-                totals[node.serial] = gradient if total is None else add_gradients(total, gradient)
-    return [None if source is None else totals.get(source.serial) for source in sources]
+                totals[node.serial] = gradient if total is None else accumulate(total, gradient)
+    return [None if source is None else settled(totals.get(source.serial)) for source in sources]

@@ -1,6 +1,7 @@
 """Gradients through the ops that run functions: calls, conditionals and loops."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfcffi import ops
@@ -8,7 +9,7 @@ from tfcffi.autodiff.loops import Loop
 from tfcffi.autodiff.records import Forward, Rule
 from tfcffi.autodiff.registry import NoGradientError
 from tfcffi.autodiff.splitting import LOOPS, split
-from tfcffi.autodiff.values import cast, filled, zero_gradient
+from tfcffi.autodiff.values import cast, filled, static_shape, zero_gradient
 from tfcffi.core import dtypes
 from tfcffi.dispatch.op import Op
 from tfcffi.dispatch.scope import current_scope
@@ -20,7 +21,7 @@ from tfcffi.graph.spec import Spec
 from tfcffi.tracing.control_flow import cond
 
 _CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
-_CONDITIONALS = frozenset({"If", "StatelessIf"})
+_CONDITIONALS = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
 
 
 def runs_functions(op: Op) -> bool:
@@ -31,7 +32,10 @@ def runs_functions(op: Op) -> bool:
 
 def function_in(op: Op, attr: str) -> Function:
     """The Function that an attr of `op` names."""
-    name = op.attrs[attr].name
+    return _function_named(op, op.attrs[attr].name)
+
+
+def _function_named(op: Op, name: str) -> Function:
     for function in op.functions:
         if function.name == name and isinstance(function, Function):
             return function
@@ -65,32 +69,58 @@ def _unused(spec: Spec) -> Any:
     return ops.Fill(as_value([size or 0 for size in spec.shape or ()], dtypes.int32), zero)
 
 
+def _by_truth(predicate: Any, branches: Sequence[Callable[[], Any]]) -> Any:
+    """As If does, take any value that has axes for true unless it is empty."""
+    has_axes = static_shape(predicate)
+    return cond(ops.Size(predicate) > 0 if has_axes else cast(predicate, dtypes.bool_), *branches)
+
+
+def _by_index(index: Any, branches: Sequence[Callable[[], Any]], first: int = 0) -> Any:
+    """As Case does, run the last branch for an index that is out of range."""
+    half = len(branches) // 2
+    if not half:
+        return branches[0]()
+    return cond(
+        (index >= first) & (index < first + half),
+        lambda: _by_index(index, branches[:half], first),
+        lambda: _by_index(index, branches[half:], first + half),
+    )
+
+
 class _Conditional:
-    """Its forward form returns the results, then what the true branch keeps, then the false."""
+    """Its forward form returns the results, and then what each branch keeps, in their order."""
 
     def __init__(self, op: Op, tracked: Sequence[bool]) -> None:
-        names = "then_branch", "else_branch"
-        self._splits = [split(function_in(op, name), tracked[1:]) for name in names]
-        self._count = len(op.attrs["Tout"])
-        self._extras = [each.forward.outputs[self._count :] for each in self._splits]
+        attrs = op.attrs
+        branches = attrs.get("branches") or [attrs["then_branch"], attrs["else_branch"]]
+        self._choose: Any = _by_index if "branches" in attrs else _by_truth
+        self._splits = [split(_function_named(op, each.name), tracked[1:]) for each in branches]
+        self._count = len(attrs["Tout"])
+        self._extras: list[Spec] = []
+        self._places = []
+        for each in self._splits:
+            start = self._count + len(self._extras)
+            self._extras += each.forward.outputs[self._count :]
+            self._places.append(slice(start, self._count + len(self._extras)))
+
+    def _run_chosen(self, selector: Any, run: Callable[[int], Any]) -> Any:
+        branches = [functools.partial(run, branch) for branch in range(len(self._splits))]
+        return self._choose(selector, branches)
 
     def forward(self, inputs: Sequence[Any], name: str | None) -> list[Any]:
-        def if_true() -> list[Any]:
-            return [*self._splits[0].forward.call(inputs[1:]), *map(_unused, self._extras[1])]
+        def run(branch: int) -> list[Any]:
+            count, place = self._count, self._places[branch]
+            outputs = self._splits[branch].forward.call(inputs[1:])
+            outputs[count:count] = map(_unused, self._extras[: place.start - count])
+            return [*outputs, *map(_unused, self._extras[place.stop - count :])]
 
-        def if_false() -> list[Any]:
-            outputs = self._splits[1].forward.call(inputs[1:])
-            outputs[self._count : self._count] = map(_unused, self._extras[0])
-            return outputs
-
-        return cond(cast(inputs[0], dtypes.bool_), if_true, if_false)  # type: ignore[no-any-return]
+        return self._run_chosen(inputs[0], run)  # type: ignore[no-any-return]
 
     def _of_branch(self, branch: int, outputs: Sequence[Any]) -> list[Any]:
-        middle = self._count + len(self._extras[0])
-        return [*outputs[: self._count], *outputs[middle:]] if branch else [*outputs[:middle]]
+        return [*outputs[: self._count], *outputs[self._places[branch]]]
 
     def backward(self, op: Forward, *seeds: Any) -> list[Any]:
-        predicate, *inputs = op.inputs
+        selector, *inputs = op.inputs
         halves = [
             each.backward(self._of_branch(branch, seeds), op.needs[1:])
             for branch, each in enumerate(self._splits)
@@ -111,8 +141,7 @@ class _Conditional:
 
         if not connected:
             return []
-        gradients = cond(cast(predicate, dtypes.bool_), lambda: run(0), lambda: run(1))
-        return [None, *map(gradients.get, range(len(inputs)))]
+        return [None, *map(self._run_chosen(selector, run).get, range(len(inputs)))]
 
 
 class _DeclaredCall:

@@ -10,12 +10,12 @@ from typing import Any
 from tfcffi.autodiff.observing import IDENTITY, ObservedScope, Observer, observed_scopes
 from tfcffi.autodiff.records import DIFFERENTIABLE, OUTPUT_SHAPES, SHAPES, Forward, Rule
 from tfcffi.autodiff.registry import NoGradientError, checked_gradients, find_rule
-from tfcffi.autodiff.values import filled
+from tfcffi.autodiff.values import filled, own_value
 from tfcffi.core import dtypes
 from tfcffi.dispatch.op import Op
 from tfcffi.dispatch.scope import Scope, current_scope, using
 from tfcffi.dispatch.typed_op import flatten
-from tfcffi.dispatch.values import Operand, Value, as_value
+from tfcffi.dispatch.values import Operand, Value
 from tfcffi.eager.tensor import Tensor
 from tfcffi.eager.variable import Variable, variable_of
 from tfcffi.errors import DTypeError, InvalidArgumentError
@@ -212,7 +212,7 @@ def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
         with using(ObservedScope(outside, scope)):
             result, gradient = _result_and_gradient(name, function(*arguments, **named))
             parts, structure = nest.flatten(result)
-            results = [as_value(each) for each in parts if each is not None]
+            results = [own_value(each) for each in parts if each is not None]
         outside.use([each for each in parts if isinstance(each, Value)])
         application = _Application(name, gradient, arguments, outside.found, parts)
         if not scope.is_eager or any(type(each) is not Tensor for each in results):

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tfcffi import ops
-from tfcffi.autodiff.backward import add_gradients
 from tfcffi.autodiff.records import CONTINUOUS, DIFFERENTIABLE, Forward
 from tfcffi.autodiff.splitting import split
-from tfcffi.autodiff.values import is_known, zero_gradient, zeros_like
+from tfcffi.autodiff.totals import add_gradients
+from tfcffi.autodiff.values import cast, is_known, widened, zero_gradient, zeros_like
 from tfcffi.core import dtypes
 from tfcffi.dispatch.values import as_value
 from tfcffi.errors import UnimplementedError
@@ -138,10 +138,14 @@ class Loop:
             [spec if at in seeded else None for at, spec in enumerate(specs)][count:],
             [at in connected for at in range(count)],
         )
-        totals = {
-            at: zero_gradient(op.inputs[at], spec.dtype) if seeds[at] is None else seeds[at]
+        fixed = {
+            at: spec.dtype
             for at, spec in zip(half.gives, half.function.outputs, strict=True)
             if at not in carried
+        }
+        totals = {
+            at: widened(zero_gradient(op.inputs[at], dtype) if seeds[at] is None else seeds[at])
+            for at, dtype in fixed.items()
         }
         used = {*half.uses, *(self._shape_positions.get(at) for at in carried)}
         stacks = dict(zip(self._stacked, op.outputs[count + 1 :], strict=True))
@@ -170,13 +174,14 @@ class Loop:
                     at: found[at] if at in found else self._zeros(at, g, values)
                     for at, g in carried.items()
                 },
-                {at: add_gradients(total, found[at]) for at, total in totals.items()},
+                {at: add_gradients(total, widened(found[at])) for at, total in totals.items()},
                 stacks,
                 stack_seeds,
             )
 
         state = op.outputs[count], carried, totals, stacks, stack_seeds
         _, carried, totals, _, _ = while_loop(lambda passes, *_: passes > 0, step, state)
+        totals = {at: cast(total, fixed[at]) for at, total in totals.items()}
         gradients = {at: seeds[at] for at in range(count) if at in self._fixed} | carried | totals
         return [*map(gradients.get, range(count))]
 

@@ -15,6 +15,8 @@ from tfcffi.eager.variable import variable_of
 from tfcffi.errors import DTypeError, Error, InvalidArgumentError
 from tfcffi.graph import nest
 
+NARROW = frozenset({dtypes.float16, dtypes.bfloat16})
+
 
 def static_shape(x: Any) -> Any:
     """As much of the shape as is known now. The parts of a parallel tensor may disagree on it."""
@@ -87,6 +89,22 @@ def cast(x: Any, dtype: DType) -> Any:
     return ops.Cast(x, dtype) if isinstance(x, Operand) and x.dtype is not dtype else x
 
 
+def widened(x: Any) -> Any:
+    """A value fit for adding up. Most kernels keep a narrow float's sum in it, where it stalls."""
+    return ops.Cast(x, dtypes.float32) if x.dtype in NARROW else x
+
+
+def summed(kernel: Callable[..., Any], terms: Any, *arguments: Any, **attrs: Any) -> Any:
+    """`kernel(terms, ...)`, for one that adds up its terms."""
+    return cast(kernel(widened(terms), *arguments, **attrs), terms.dtype)
+
+
+def own_value(value: Any, dtype: DType | None = None) -> Any:
+    """`as_value`, for what users get back and may watch: a scope shares its small constants."""
+    converted = as_value(value, dtype)
+    return converted if isinstance(value, Operand) else ops.Identity(converted)
+
+
 def conj(x: Any) -> Any:
     """The complex conjugate, at no cost for real values."""
     return ops.Conj(x) if x.dtype.is_complex else x
@@ -123,10 +141,10 @@ def unbroadcast(gradient: Any, x: Any) -> Any:
     if shape is None or full is None or None in shape:
         sizes = shape_of(x)
         axes = ops.BroadcastGradientArgs(sizes, ops.Shape(gradient)).r0
-        return ops.Reshape(ops.Sum(gradient, axes), sizes)
+        return ops.Reshape(summed(ops.Sum, gradient, axes), sizes)
     if shape == full:
         return gradient
-    total = ops.Sum(gradient, _broadcast_axes(shape, len(full)))
+    total = summed(ops.Sum, gradient, _broadcast_axes(shape, len(full)))
     return ops.Reshape(total, shape) if 1 in shape else total
 
 
@@ -134,7 +152,7 @@ def fitted(gradient: Any, x: Any, description: str) -> Any:
     """A gradient that a user gave for `x`, as a value. Raises unless its dtype and shape fit."""
     if x.dtype not in CONTINUOUS:
         return as_value(gradient)
-    gradient = as_value(gradient, x.dtype)
+    gradient = own_value(gradient, x.dtype)
     if gradient.dtype is not x.dtype:
         raise DTypeError(f"{description} is {gradient.dtype}, but must be {x.dtype}")
     shape, expected = static_shape(gradient), static_shape(x)

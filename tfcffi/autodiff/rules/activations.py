@@ -5,7 +5,7 @@ from typing import Any
 from tfcffi import ops
 from tfcffi.autodiff.records import INPUTS, OUTPUTS, SHAPES, Forward
 from tfcffi.autodiff.registry import NoGradientError, rule
-from tfcffi.autodiff.values import joined, rank_of, shape_of, unbroadcast
+from tfcffi.autodiff.values import joined, rank_of, shape_of, summed, unbroadcast
 
 rule("Relu", keeps=OUTPUTS)(lambda op, g: (ops.ReluGrad(g, op.outputs[0]),))
 rule("Relu6", keeps=OUTPUTS)(lambda op, g: (ops.Relu6Grad(g, op.outputs[0]),))
@@ -33,7 +33,7 @@ def _exponential_linear_grad(op: Forward, g: Any) -> Any:
 
 @rule("BiasAdd", "BiasAddV1")
 def _bias_add(op: Forward, g: Any) -> Any:
-    return g, ops.BiasAddGrad(g, **op.select("data_format")) if op.needs[1] else None
+    return g, summed(ops.BiasAddGrad, g, **op.select("data_format")) if op.needs[1] else None
 
 
 @rule("BiasAddGrad", keeps=SHAPES)
@@ -45,7 +45,7 @@ def _bias_add_grad(op: Forward, g: Any) -> Any:
 
 
 def _through_softmax(g: Any, probabilities: Any) -> Any:
-    return (g - ops.Sum(g * probabilities, -1, True)) * probabilities
+    return (g - summed(ops.Sum, g * probabilities, -1, True)) * probabilities
 
 
 rule("Softmax", keeps=OUTPUTS)(lambda op, g: (_through_softmax(g, op.outputs[0]),))
@@ -53,7 +53,7 @@ rule("Softmax", keeps=OUTPUTS)(lambda op, g: (_through_softmax(g, op.outputs[0])
 
 @rule("LogSoftmax", keeps=OUTPUTS)
 def _log_softmax(op: Forward, g: Any) -> Any:
-    return (g - ops.Sum(g, -1, True) * ops.Exp(op.outputs[0]),)
+    return (g - summed(ops.Sum, g, -1, True) * ops.Exp(op.outputs[0]),)
 
 
 @rule("SparseSoftmaxCrossEntropyWithLogits", keeps=INPUTS | OUTPUTS)
@@ -69,7 +69,14 @@ def _by_logits(op: Forward, g: Any, of_slope: Any) -> Any:
 @rule("SoftmaxCrossEntropyWithLogits", keeps=INPUTS | OUTPUTS)
 def _cross_entropy(op: Forward, g: Any, of_slope: Any) -> Any:
     logits, labels = op.inputs
-    by_logits = unbroadcast(_by_logits(op, g, of_slope)[0], logits) if op.needs[0] else None
+    by_logits = None
+    if op.needs[0]:
+        (by_logits,) = _by_logits(op, g, of_slope)
+        if g is not None:  # The kernel's slope holds only for a row of labels that sums to 1.
+            slope = op.outputs[1]
+            excess = summed(ops.Sum, ops.BroadcastTo(labels, shape_of(slope)), -1) - 1
+            by_logits += ops.ExpandDims(g * excess, -1) * (slope + labels)
+        by_logits = unbroadcast(by_logits, logits)
     if not op.needs[1]:
         return (by_logits,)
     loss = 0 if g is None else ops.ExpandDims(g, -1) * ops.LogSoftmax(logits)

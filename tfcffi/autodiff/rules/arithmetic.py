@@ -51,10 +51,18 @@ def _power_by_base(g: Any, x: Any, y: Any) -> Any:
     return g * (y * ops.Pow(base, y - 1))
 
 
+def _has_logarithm(x: Any) -> Any:
+    return x != 0 if x.dtype.is_complex else x > 0
+
+
 def _power_by_exponent(g: Any, x: Any, y: Any) -> Any:
-    has_logarithm = ops.NotEqual(x, 0) if x.dtype.is_complex else x > 0
-    base = ops.SelectV2(has_logarithm, x, 1)
+    base = ops.SelectV2(_has_logarithm(x), x, 1)
     return g * ops.Pow(base, y) * ops.Log(base)
+
+
+def _has_slope(x: Any, y: Any) -> Any:
+    """1 for `x * log(y)`, except where only its rule for x = 0 gives it a value."""
+    return ops.Cast((x != 0) | _has_logarithm(y), x.dtype)
 
 
 def _gamma_density(a: Any, x: Any) -> Any:
@@ -90,12 +98,12 @@ _binary(
 _binary("Atan2", lambda g, y, x: g * x / (x * x + y * y), lambda g, y, x: -g * y / (x * x + y * y))
 _binary(
     "Xlogy",
-    lambda g, x, y: g * ops.Xlogy(ops.Cast(x != 0, x.dtype), y),
+    lambda g, x, y: g * ops.Xlogy(_has_slope(x, y), y),
     lambda g, x, y: g * ops.Xdivy(x, y),
 )
 _binary(
     "Xlog1py",
-    lambda g, x, y: g * ops.Xlog1py(ops.Cast(x != 0, x.dtype), y),
+    lambda g, x, y: g * ops.Xlog1py(_has_slope(x, y + 1), y),
     lambda g, x, y: g * ops.Xdivy(x, y + 1),
 )
 _binary(
@@ -145,7 +153,8 @@ def _select_v2(op: Forward, g: Any) -> Any:
 @rule("ClipByValue", keeps=INPUTS)
 def _clip(op: Forward, g: Any) -> Any:
     x, low, high = op.inputs
-    below, above = x < low, x > high
+    below = ops.Minimum(x, high) < low  # Where the bounds cross, the lower one wins.
+    above = (x > high) & ~below
     return (
         ops.SelectV2(below | above, 0, g),
         unbroadcast(ops.SelectV2(below, g, 0), low) if op.needs[1] else None,

@@ -5,87 +5,142 @@ from typing import Any
 from tfcffi import ops
 from tfcffi.autodiff.records import INPUTS, OUTPUT_SHAPES, OUTPUTS, SHAPES, Forward
 from tfcffi.autodiff.registry import rule
-from tfcffi.autodiff.values import product, shape_of
+from tfcffi.autodiff.values import joined, product, shape_of, static_shape, summed
 from tfcffi.core import dtypes
+from tfcffi.dispatch.op import Op
 from tfcffi.dispatch.values import as_value
+from tfcffi.eager import onednn
+from tfcffi.eager.context import current_context
 
 _WINDOW = ("ksize", "strides", "padding", "explicit_paddings", "data_format")
-
-
-def _unsupported_dilation(op: Forward) -> list[int] | None:
-    """The dilation along each axis of the filter, if the backward kernels cannot apply it.
-
-    Only oneDNN's take a dilation, and its depthwise one then gives wrong values.
-    """
-    attrs = op.attrs
-    pairs = zip(attrs["data_format"].decode(), attrs["dilations"], strict=False)
-    rates = [rate for label, rate in pairs if label not in "NC"]
-    is_supported = op.type.startswith("Conv") and attrs["T"] is dtypes.float32
-    return None if is_supported or max(rates) == 1 else [*rates, 1, 1]
-
-
-def _spread_shape(kernel: Any, rates: list[int]) -> Any:
-    """The shape of the filter that has zeros between the taps of this one."""
-    return (as_value(shape_of(kernel)) - 1) * rates + 1
-
-
-def _convolution(forward: str, of_input: str, of_filter: str) -> None:
-    """Each of these three ops is bilinear, and the other two are its gradients."""
-
-    def convolve(op: Forward, x: Any, kernel: Any) -> Any:
-        return getattr(ops, forward)(x, kernel, **op.select(*_WINDOW, "dilations"))
-
-    def by_input(op: Forward, x: Any, kernel: Any, dy: Any) -> Any:
-        window = op.select(*_WINDOW, "dilations")
-        if rates := _unsupported_dilation(op):
-            shape, starts = _spread_shape(kernel, rates), [0] * len(rates)
-            kernel = ops.StridedSliceGrad(shape, starts, shape, rates, kernel)
-            del window["dilations"]
-        return getattr(ops, of_input)(shape_of(x), kernel, dy, **window)
-
-    def by_filter(op: Forward, x: Any, kernel: Any, dy: Any) -> Any:
-        backward = getattr(ops, of_filter)
-        if rates := _unsupported_dilation(op):
-            shape, starts = _spread_shape(kernel, rates), [0] * len(rates)
-            return ops.StridedSlice(
-                backward(x, shape, dy, **op.select(*_WINDOW)), starts, shape, rates
-            )
-        return backward(x, shape_of(kernel), dy, **op.select(*_WINDOW, "dilations"))
-
-    @rule(forward, keeps=INPUTS)
-    def of_forward(op: Forward, g: Any) -> Any:
-        x, kernel = op.inputs
-        return (
-            by_input(op, x, kernel, g) if op.needs[0] else None,
-            by_filter(op, x, kernel, g) if op.needs[1] else None,
-        )
-
-    @rule(of_input, keeps=INPUTS)
-    def of_transposed(op: Forward, g: Any) -> Any:
-        _, kernel, dy = op.inputs
-        return (
-            None,
-            by_filter(op, g, kernel, dy) if op.needs[1] else None,
-            convolve(op, g, kernel) if op.needs[2] else None,
-        )
-
-    @rule(of_filter, keeps=INPUTS)
-    def of_filter_gradient(op: Forward, g: Any) -> Any:
-        x, _, dy = op.inputs
-        return (
-            by_input(op, x, g, dy) if op.needs[0] else None,
-            None,
-            convolve(op, x, g) if op.needs[2] else None,
-        )
-
-
-_convolution("Conv2D", "Conv2DBackpropInput", "Conv2DBackpropFilter")
-_convolution("Conv3D", "Conv3DBackpropInputV2", "Conv3DBackpropFilterV2")
-_convolution(
-    "DepthwiseConv2dNative",
-    "DepthwiseConv2dNativeBackpropInput",
-    "DepthwiseConv2dNativeBackpropFilter",
+_MATMUL = Op("MatMul").typed((dtypes.float32, dtypes.float32))
+# Each of three ops is bilinear, and the other two are its gradients.
+_PLANAR = "Conv2D", "Conv2DBackpropInput", "Conv2DBackpropFilter"
+_SPATIAL = "Conv3D", "Conv3DBackpropInputV2", "Conv3DBackpropFilterV2"
+_DEPTHWISE = tuple(
+    f"DepthwiseConv2dNative{kind}" for kind in ("", "BackpropInput", "BackpropFilter")
 )
+
+
+def _has_full_kernels(dtype: dtypes.DType) -> bool:
+    """Whether the backward kernels take dilations and groups, as oneDNN's and cuDNN's do."""
+    context = current_context()
+    if any(each.type == "GPU" for each in context.devices()):
+        return True
+    return dtype is dtypes.float32 and onednn.rewritten(_MATMUL, context) is not None
+
+
+class _Convolution:
+    """A convolution and its two gradients, built from simpler ones where the kernels fall short."""
+
+    def __init__(self, family: tuple[str, ...], window: dict[str, Any]) -> None:
+        self._forward, self._of_input, self._of_filter = (getattr(ops, name) for name in family)
+        self._window, self._is_depthwise = window, family is _DEPTHWISE
+        layout = window["data_format"].decode()
+        self._channel_axis, self._rank = layout.index("C"), len(layout)
+        pairs = zip(layout, window["dilations"], strict=False)
+        self._rates = [*(rate for label, rate in pairs if label not in "NC"), 1, 1]
+
+    def convolve(self, x: Any, kernel: Any) -> Any:
+        return self._forward(x, kernel, **self._window)
+
+    def _groups(self, x: Any, kernel: Any) -> int:
+        """How many groups of channels must be taken one at a time."""
+        shapes = static_shape(x), static_shape(kernel)
+        if self._is_depthwise or None in shapes:
+            return 1
+        channels, each = shapes[0][self._channel_axis], shapes[1][-2]
+        is_grouped = channels and each and channels != each
+        return channels // each if is_grouped and not _has_full_kernels(x.dtype) else 1
+
+    def _by_group(self, gradient: Any, groups: int, x: Any, kernel: Any, dy: Any) -> list[Any]:
+        axes = (self._channel_axis, x), (-1, kernel), (self._channel_axis, dy)
+        return [*map(gradient, *(ops.Split(axis, value, groups) for axis, value in axes))]
+
+    def _spread(self, kernel: Any) -> Any:
+        """If the kernels cannot dilate: where the taps are in a filter with zeros between them.
+
+        oneDNN's depthwise kernel takes a dilation, but then gives wrong values.
+        """
+        if max(self._rates) == 1 or (not self._is_depthwise and _has_full_kernels(kernel.dtype)):
+            return None
+        return [0] * self._rank, (as_value(shape_of(kernel)) - 1) * self._rates + 1, self._rates
+
+    def _undilated(self) -> dict[str, Any]:
+        return self._window | {"dilations": [1] * self._rank}
+
+    def by_input(self, x: Any, kernel: Any, dy: Any) -> Any:
+        if (groups := self._groups(x, kernel)) > 1:
+            parts = self._by_group(self.by_input, groups, x, kernel, dy)
+            return ops.ConcatV2(parts, self._channel_axis)
+        if taps := self._spread(kernel):
+            starts, shape, rates = taps
+            kernel = ops.StridedSliceGrad(shape, starts, shape, rates, kernel)
+            return self._of_input(shape_of(x), kernel, dy, **self._undilated())
+        return self._of_input(shape_of(x), kernel, dy, **self._window)
+
+    def by_filter(self, x: Any, kernel: Any, dy: Any) -> Any:
+        if (groups := self._groups(x, kernel)) > 1:
+            return ops.ConcatV2(self._by_group(self.by_filter, groups, x, kernel, dy), -1)
+        if taps := self._spread(kernel):
+            return ops.StridedSlice(self._of_filter(x, taps[1], dy, **self._undilated()), *taps)
+        return self._of_filter(x, shape_of(kernel), dy, **self._window)
+
+
+def _convolutions(family: tuple[str, ...]) -> None:
+    def convolution(op: Forward) -> _Convolution:
+        return _Convolution(family, op.select(*_WINDOW, "dilations"))
+
+    @rule(family[0], keeps=INPUTS)
+    def of_forward(op: Forward, g: Any) -> Any:
+        (x, kernel), conv = op.inputs, convolution(op)
+        return (
+            conv.by_input(x, kernel, g) if op.needs[0] else None,
+            conv.by_filter(x, kernel, g) if op.needs[1] else None,
+        )
+
+    @rule(family[1], keeps=INPUTS)
+    def of_transposed(op: Forward, g: Any) -> Any:
+        (_, kernel, dy), conv = op.inputs, convolution(op)
+        return (
+            None,
+            conv.by_filter(g, kernel, dy) if op.needs[1] else None,
+            conv.convolve(g, kernel) if op.needs[2] else None,
+        )
+
+    @rule(family[2], keeps=INPUTS)
+    def of_filter_gradient(op: Forward, g: Any) -> Any:
+        (x, _, dy), conv = op.inputs, convolution(op)
+        return (
+            conv.by_input(x, g, dy) if op.needs[0] else None,
+            None,
+            conv.convolve(x, g) if op.needs[2] else None,
+        )
+
+
+_convolutions(_PLANAR)
+_convolutions(_SPATIAL)
+_convolutions(_DEPTHWISE)
+
+
+@rule("Conv", keeps=INPUTS)
+def _conv(op: Forward, g: Any) -> Any:
+    """This is Conv2D or Conv3D, once its batch axes are one."""
+    (x, kernel), window = op.inputs, op.select("strides", "padding", "explicit_paddings")
+    rank, count = len(window["strides"]), op.attrs["batch_dims"]
+    sizes = b"HW" if rank == 4 else b"DHW"
+    is_last = op.attrs["data_format"] == b"CHANNELS_LAST"
+    window["data_format"] = b"N" + (sizes + b"C" if is_last else b"C" + sizes)
+    window["dilations"] = op.attrs["dilations"] or [1] * rank
+    if not window["explicit_paddings"]:  # Conv3D lacks it.
+        del window["explicit_paddings"]
+    conv, shape = _Convolution(_PLANAR if rank == 4 else _SPATIAL, window), shape_of(x)
+    batch = product(shape[:count])
+    x, g = (ops.Reshape(each, joined([batch], shape_of(each)[count:])) for each in (x, g))
+    return (
+        ops.Reshape(conv.by_input(x, kernel, g), shape) if op.needs[0] else None,
+        conv.by_filter(x, kernel, g) if op.needs[1] else None,
+    )
 
 
 @rule("Dilation2D", keeps=INPUTS)
@@ -142,4 +197,4 @@ def _max_pool_with_argmax(op: Forward, g: Any, _: Any) -> Any:
     if not op.attrs["include_batch_in_index"]:
         starts = ops.Cast(ops.Range(0, shape[0], 1), places.dtype) * product(shape[1:])
         places += ops.Reshape(starts, [-1, 1, 1, 1])
-    return (ops.Reshape(ops.UnsortedSegmentSum(g, places, product(shape)), shape),)
+    return (ops.Reshape(summed(ops.UnsortedSegmentSum, g, places, product(shape)), shape),)

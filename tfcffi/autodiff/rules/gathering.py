@@ -5,6 +5,7 @@ from typing import Any
 from tfcffi import ops
 from tfcffi.autodiff.records import INPUTS, OUTPUT_SHAPES, OUTPUTS, SHAPES, Forward
 from tfcffi.autodiff.registry import rule
+from tfcffi.autodiff.totals import Total
 from tfcffi.autodiff.values import (
     cast,
     concatenated,
@@ -14,8 +15,10 @@ from tfcffi.autodiff.values import (
     product,
     rank_of,
     shape_of,
+    summed,
     unbroadcast,
     value_shape,
+    widened,
 )
 from tfcffi.core import dtypes
 from tfcffi.dispatch.values import as_value
@@ -24,7 +27,7 @@ from tfcffi.dispatch.values import as_value
 def _ungather(g: Any, shape: Any, indices: Any, axis: Any, batch_dims: Any) -> Any:
     """Add each gathered slice of `g` back to its place in zeros of `shape`."""
     if type(axis) is int and axis == 0:
-        return ops.UnsortedSegmentSum(g, indices, shape[0])
+        return Total.of_rows(g, indices, shape)
     picks = shape_of(indices)
     if not type(axis) is type(batch_dims) is int:
         shape, picks = as_value(shape, dtypes.int32), as_value(picks, dtypes.int32)
@@ -34,9 +37,9 @@ def _ungather(g: Any, shape: Any, indices: Any, axis: Any, batch_dims: Any) -> A
     starts = ops.Range(0, cast(batch, dtypes.int64), 1) * cast(size, dtypes.int64)
     rows = ops.Reshape(cast(indices, starts.dtype), [batch, count]) + ops.ExpandDims(starts, 1)
     slices = ops.Transpose(ops.Reshape(g, [batch, outer, count, inner]), [0, 2, 1, 3])
-    summed = ops.UnsortedSegmentSum(slices, rows, batch * size)
-    summed = ops.Transpose(ops.Reshape(summed, [batch, size, outer, inner]), [0, 2, 1, 3])
-    return ops.Reshape(summed, shape)
+    placed = summed(ops.UnsortedSegmentSum, slices, rows, batch * size)
+    placed = ops.Transpose(ops.Reshape(placed, [batch, size, outer, inner]), [0, 2, 1, 3])
+    return ops.Reshape(placed, shape)
 
 
 @rule("Gather", "GatherV2", "ResourceGather", keeps=SHAPES)
@@ -61,13 +64,14 @@ def _top_k(op: Forward, g: Any, _: Any) -> Any:
 @rule("NthElement", keeps=INPUTS | OUTPUTS)
 def _nth_element(op: Forward, g: Any) -> Any:
     chosen = ops.Cast(op.inputs[0] == ops.ExpandDims(op.outputs[0], -1), g.dtype)
-    return (chosen * ops.ExpandDims(g / ops.Sum(chosen, -1), -1),)
+    return (chosen * ops.ExpandDims(g / summed(ops.Sum, chosen, -1), -1),)
 
 
 @rule("GatherNd", "ResourceGatherNd", keeps=SHAPES)
 def _gather_nd(op: Forward, g: Any) -> Any:
     params, indices = op.inputs
-    return (ops.ScatterNd(indices, g, value_shape(params, indices.dtype)),)
+    shape = value_shape(params, indices.dtype)
+    return (cast(ops.ScatterNd(indices, widened(g), shape), g.dtype),)
 
 
 rule("ScatterNd")(lambda op, g: (None, ops.GatherNd(g, op.inputs[0])))
@@ -95,7 +99,7 @@ def _scatter_extreme(op: Forward, g: Any) -> Any:
     (x, indices, updates), y = op.inputs, op.outputs[0]
     x_chosen = ops.Cast(x == y, g.dtype)
     updates_chosen = ops.Cast(updates == ops.GatherNd(y, indices), g.dtype)
-    share = g / ops.TensorScatterAdd(x_chosen, indices, updates_chosen)
+    share = g / summed(ops.TensorScatterAdd, x_chosen, indices, widened(updates_chosen))
     return x_chosen * share, None, updates_chosen * ops.GatherNd(share, indices)
 
 
@@ -141,7 +145,7 @@ def _of_segments(per_segment: Any, ids: Any) -> Any:
 
 
 def _segment_totals(values: Any, ids: Any, g: Any) -> Any:
-    return ops.UnsortedSegmentSum(values, ids, shape_of(g)[0])
+    return summed(ops.UnsortedSegmentSum, values, ids, shape_of(g)[0])
 
 
 rule("SegmentSum", "UnsortedSegmentSum")(lambda op, g: (_of_segments(g, op.inputs[1]),))
@@ -191,7 +195,7 @@ def _sparse_segments(kind: str, power: float) -> None:
     def differentiate(op: Forward, g: Any) -> Any:
         data, indices, ids = op.inputs[:3]
         rows = ops.GatherV2(_per_member(g, ids, power) if power else g, ids, 0)
-        return (ops.UnsortedSegmentSum(rows, indices, shape_of(data)[0]),)
+        return (Total.of_rows(rows, indices, shape_of(data)),)
 
 
 _sparse_segments("Sum", 0)

@@ -1,11 +1,11 @@
-"""Resizing and cropping images."""
+"""Resizing and cropping images, and taking patches of them."""
 
 from typing import Any
 
 from tfcffi import ops
 from tfcffi.autodiff.records import INPUTS, SHAPES, Forward
 from tfcffi.autodiff.registry import rule
-from tfcffi.autodiff.values import cast, shape_of
+from tfcffi.autodiff.values import cast, joined, product, shape_of, summed
 
 _SAMPLING = ("align_corners", "half_pixel_centers")
 
@@ -24,6 +24,31 @@ def _resize_nearest(op: Forward, g: Any) -> Any:
 def _resize_grad(op: Forward, g: Any) -> Any:
     resize = getattr(ops, op.type.removesuffix("Grad"))
     return (resize(g, shape_of(op.inputs[0])[1:3], **op.select(*_SAMPLING)),)
+
+
+@rule("ResizeArea", keeps=SHAPES)
+def _resize_area(op: Forward, g: Any) -> Any:
+    """It is linear along each axis, so resizing an identity matrix shows the weights."""
+    x = op.inputs[0]
+
+    def weights(axis: int) -> Any:
+        identity = ops.Diag(ops.Fill([shape_of(x)[axis]], 1.0))[None, :, None, :]
+        return ops.ResizeArea(identity, [shape_of(g)[axis], 1], op.attrs["align_corners"])[0, :, 0]
+
+    by_rows = ops.Einsum([g, weights(1)], "nijc,ih->nhjc")
+    return (cast(ops.Einsum([by_rows, weights(2)], "nhjc,jw->nhwc"), x.dtype),)
+
+
+@rule("ExtractImagePatches", "ExtractVolumePatches", keeps=SHAPES)
+def _patches(op: Forward, g: Any) -> Any:
+    """The patches of an image of the pixels' numbers show where each value came from."""
+    shape, window = shape_of(op.inputs[0]), op.select("ksizes", "strides", "rates", "padding")
+    batch, pixels, channels = shape[0], product(shape[1:-1]), shape[-1]
+    numbers = ops.Reshape(ops.Range(1, pixels + 1, 1), joined([1], shape[1:-1], [1]))
+    places = ops.Reshape(getattr(ops, op.type)(numbers, **window), [-1])
+    taken = ops.Transpose(ops.Reshape(g, [batch, shape_of(places)[0], channels]), [1, 0, 2])
+    placed = summed(ops.UnsortedSegmentSum, taken, places - 1, pixels)  # This drops the padding.
+    return (ops.Reshape(ops.Transpose(placed, [1, 0, 2]), shape),)
 
 
 @rule("CropAndResize", keeps=INPUTS)

@@ -6,9 +6,21 @@ from typing import Any
 from tfcffi import ops
 from tfcffi.autodiff.records import INPUTS, OUTPUTS, SHAPES, Forward
 from tfcffi.autodiff.registry import rule
-from tfcffi.autodiff.values import cast, conj, known, product, rank_of, shape_of, static_shape
+from tfcffi.autodiff.values import (
+    cast,
+    conj,
+    known,
+    product,
+    rank_of,
+    shape_of,
+    static_shape,
+    summed,
+    widened,
+)
 from tfcffi.core import dtypes
 from tfcffi.dispatch.values import Operand
+
+_MOST_BROADCAST_AXES = 5
 
 
 @functools.lru_cache(maxsize=1024)
@@ -40,33 +52,42 @@ def _kept_shape(op: Forward, shape: Any) -> Any:
     return ops.SelectV2(_is_reduced(op, axes), 1, shape)
 
 
-@rule("Sum", "Mean", keeps=SHAPES)
+def _spread(op: Forward, reduced: Any, shape: Any) -> Any:
+    """A value shaped like the output, made to broadcast against the input, which has `shape`."""
+    if static_shape(reduced) == ():
+        return reduced
+    kept = _kept_shape(op, shape)
+    reduced = ops.Reshape(reduced, kept)
+    if len(static_shape(op.inputs[0]) or ()) <= _MOST_BROADCAST_AXES:
+        return reduced
+    return ops.Tile(reduced, ops.SelectV2(ops.Equal(kept, 1), shape, 1))
+
+
+@rule("Sum", keeps=SHAPES)
 def _sum(op: Forward, g: Any) -> Any:
     shape = shape_of(op.inputs[0])
-    if static_shape(g) == ():
-        kept = ()
+    return (ops.BroadcastTo(_spread(op, g, shape), shape),)
+
+
+@rule("Mean", keeps=SHAPES)
+def _mean(op: Forward, g: Any) -> Any:
+    total, remaining, wide = product(shape_of(op.inputs[0])), product(shape_of(g)), widened(g)
+    if type(total) is type(remaining) is int:
+        share = remaining / max(total, 1)
     else:
-        kept = _kept_shape(op, shape)
-        g = ops.Reshape(g, kept)
-    if op.type == "Mean":
-        total, remaining = product(shape), product(kept)
-        if type(total) is type(remaining) is int:
-            g = ops.Mul(g, remaining / max(total, 1))
-        else:  # The count may be too large for a narrow float.
-            share = cast(remaining, dtypes.float64) / ops.Cast(
-                ops.Maximum(total, 1), dtypes.float64
-            )
-            g = ops.Mul(g, cast(share, g.dtype))
-    return (ops.BroadcastTo(g, shape),)
+        count = ops.Cast(ops.Maximum(total, 1), dtypes.float64)
+        share = cast(cast(remaining, dtypes.float64) / count, wide.dtype)
+    return _sum(op, cast(ops.Mul(wide, share), g.dtype))
 
 
 @rule("Max", "Min", keeps=INPUTS | OUTPUTS)
 def _extreme(op: Forward, g: Any) -> Any:
     """Elements that tie share the gradient."""
-    x, axes = op.inputs
-    kept = _kept_shape(op, shape_of(x))
-    chosen = ops.Cast(ops.Equal(x, ops.Reshape(op.outputs[0], kept)), g.dtype)
-    return (chosen * (ops.Reshape(g, kept) / ops.Sum(chosen, axes, True)),)
+    (x, axes), wide = op.inputs, widened(g)
+    shape = shape_of(x)
+    chosen = ops.Cast(ops.Equal(x, _spread(op, op.outputs[0], shape)), wide.dtype)
+    share = wide / ops.Sum(chosen, axes, op.attrs["keep_dims"])
+    return (cast(chosen * _spread(op, share, shape), g.dtype),)
 
 
 @rule("EuclideanNorm", keeps=INPUTS | OUTPUTS)
@@ -74,7 +95,7 @@ def _euclidean_norm(op: Forward, g: Any) -> Any:
     x = op.inputs[0]
     if g.dtype.is_complex:  # The norm is real, whatever its dtype.
         g = (g + conj(g)) / 2
-    return (x * ops.Reshape(ops.DivNoNan(g, op.outputs[0]), _kept_shape(op, shape_of(x))),)
+    return (x * _spread(op, ops.DivNoNan(g, op.outputs[0]), shape_of(x)),)
 
 
 @rule("Prod", keeps=INPUTS)
@@ -86,20 +107,19 @@ def _prod(op: Forward, g: Any) -> Any:
     x = conj(op.inputs[0])
     shape = shape_of(x)
     is_reduced = _is_reduced(op, _axes(op))
-    order = ops.Cast(ops.ConcatV2([ops.Where(is_reduced), ops.Where(~is_reduced)], 0), "int32")[
-        :, 0
-    ]
+    reduced_first = ops.ConcatV2([ops.Where(is_reduced), ops.Where(~is_reduced)], 0)
+    order = ops.Cast(reduced_first[:, 0], dtypes.int32)
     moved = ops.Transpose(x, order)
     kept = _kept_shape(op, shape)
     rows = ops.Reshape(moved, [ops.Prod(ops.SelectV2(is_reduced, shape, 1), 0), product(kept)])
     others = ops.Cumprod(rows, 0, True) * ops.Cumprod(rows, 0, True, True)
     others = ops.Transpose(ops.Reshape(others, ops.Shape(moved)), ops.InvertPermutation(order))
-    return (ops.Reshape(ops.Reshape(g, kept) * others, shape),)
+    return (ops.Reshape(_spread(op, g, shape) * others, shape),)
 
 
 def _sum_backwards(op: Forward, terms: Any) -> Any:
     """For each input of a cumulative op, the sum of `terms` over the outputs that include it."""
-    return ops.Cumsum(terms, op.inputs[1], op.attrs["exclusive"], not op.attrs["reverse"])
+    return summed(ops.Cumsum, terms, op.inputs[1], op.attrs["exclusive"], not op.attrs["reverse"])
 
 
 rule("Cumsum")(lambda op, g: (_sum_backwards(op, g),))

@@ -3,8 +3,10 @@
 from typing import Any
 
 from tfcffi import ops
+from tfcffi.autodiff.backward import pass_on
 from tfcffi.autodiff.records import OUTPUT_SHAPES, SHAPES, Forward, Rule
 from tfcffi.autodiff.registry import NoGradientError, rule, rules
+from tfcffi.autodiff.totals import Total
 from tfcffi.autodiff.values import (
     cast,
     concatenated,
@@ -14,26 +16,19 @@ from tfcffi.autodiff.values import (
     rank_of,
     shape_of,
     static_shape,
+    summed,
     unbroadcast,
 )
 from tfcffi.core import dtypes
 from tfcffi.dispatch.values import as_value
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
+_ONE_ROW = dict.fromkeys(_MASKS, 0) | {"shrink_axis_mask": 1}
 
 rules.update(dict.fromkeys(["StopGradient", "ZerosLike", "OnesLike"], Rule(None)))
 
-
-@rule(
-    "Identity",
-    "Snapshot",
-    "DeepCopy",
-    "EnsureShape",
-    "PlaceholderWithDefault",
-    "ReadVariableOp",
-)
-def _identity(op: Forward, *gradients: Any) -> Any:
-    return gradients
+rule("Identity", "Snapshot", "DeepCopy", "EnsureShape", "PlaceholderWithDefault")(pass_on)
+rule("ReadVariableOp")(pass_on)
 
 
 @rule("CheckNumerics", "CheckNumericsV2")
@@ -127,11 +122,11 @@ def _slice(op: Forward, g: Any) -> Any:
 @rule("StridedSlice", keeps=SHAPES)
 def _strided_slice(op: Forward, g: Any) -> Any:
     x, begin, end, strides = op.inputs
-    return (
-        ops.StridedSliceGrad(
-            shape_of(x, begin.dtype), begin, end, strides, g, **op.select(*_MASKS)
-        ),
-    )
+    shape, masks = shape_of(x, begin.dtype), op.select(*_MASKS)
+    if masks == _ONE_ROW and type(shape) is tuple and static_shape(begin) == (1,):
+        # As a lookup, so that iterating over the rows does not fill a buffer for each.
+        return (Total.of_rows(g, ops.Reshape(begin % shape[0], ()), shape),)
+    return (ops.StridedSliceGrad(shape, begin, end, strides, g, **masks),)
 
 
 @rule("StridedSliceGrad")
@@ -168,9 +163,9 @@ def _tile(op: Forward, g: Any) -> Any:
     shape = shape_of(x)
     if type(multiples) is list and is_known(static_shape(x)):
         split: Any = [size for pair in zip(multiples, shape, strict=True) for size in pair]
-        return (ops.Sum(ops.Reshape(g, split), [*range(0, len(split), 2)]),)
+        return (summed(ops.Sum, ops.Reshape(g, split), [*range(0, len(split), 2)]),)
     split = ops.Reshape(ops.Pack([multiples, shape], 1), [-1])
-    return (ops.Sum(ops.Reshape(g, split), ops.Range(0, 2 * rank_of(x), 2)),)
+    return (summed(ops.Sum, ops.Reshape(g, split), ops.Range(0, 2 * rank_of(x), 2)),)
 
 
 rule("ReverseV2", "Reverse")(lambda op, g: (getattr(ops, op.type)(g, op.inputs[1]),))
