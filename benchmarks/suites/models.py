@@ -70,19 +70,19 @@ def start_up(load: Callable[[], Call]) -> tuple[float, float]:
 
 
 def life_cycle(name: str, ours: Callable[[], Call], theirs: Callable[[], Call]) -> Iterator[Row]:
-    runs = [(*start_up(ours), *start_up(theirs)) for _ in range(5)]
+    runs = [(*start_up(ours), *start_up(theirs)) for _ in range(4)]
     our_load, our_first, their_load, their_first = map(min, zip(*runs, strict=True))
-    yield Row(f"{name}: load", our_load, their_load)
-    yield Row(f"{name}: first call", our_first, their_first)
+    yield Row(f"load: {name}", our_load, their_load)
+    yield Row(f"first call: {name}", our_first, their_first)
     calls = ours(), theirs()
-    yield compare(f"{name}: call", *calls)
+    yield compare(f"steady call: {name}", *calls)
     with ThreadPoolExecutor(2) as pool:
 
         def in_two_threads(call: Call) -> None:
-            list(pool.map(lambda _: [call() for _ in range(20)], range(2)))
+            list(pool.map(lambda _: [call() for _ in range(10)], range(2)))
 
         both = [partial(in_two_threads, call) for call in calls]
-        yield compare(f"{name}: 40 calls in two threads", *both, rounds=5)
+        yield compare(f"20 calls in two threads: {name}", *both, rounds=5)
 
 
 def sample(name: str, spec: Any) -> np.ndarray:
@@ -94,15 +94,27 @@ def sample(name: str, spec: Any) -> np.ndarray:
 
 
 def published_models() -> Iterator[Row]:
+    """For each measure, the model on which tfcffi does worst."""
+    for kind, found in ("SavedModels", saved_models()), ("frozen graphs", frozen_graphs()):
+        models = [list(each) for each in found]
+        for measured in zip(*models, strict=True):
+            worst = min(measured, key=lambda row: row.ratio)
+            yield worst._replace(case=f"Worst of {len(models)} {kind}, {worst.case}")
+
+
+def saved_models() -> Iterator[Iterator[Row]]:
     for file in sorted(SHARED.glob("models/*/saved_model.pb")):
         path = str(file.parent)
         signatures = tfc.SavedModel(path, lazy=True).signatures
         key = "serving_default" if "serving_default" in signatures else next(iter(signatures))
         inputs = {name: sample(name, spec) for name, spec in signatures[key].inputs.items()}
         loaders = [partial(each, path, key, inputs) for each in (our_call, tensorflow_call)]
-        yield from life_cycle(file.parent.name, *loaders)
+        yield life_cycle(file.parent.name, *loaders)
+
+
+def frozen_graphs() -> Iterator[Iterator[Row]]:
     for file in sorted([*SHARED.glob("models/*/frozen*.pb"), *SHARED.glob("models/*/*.pbtxt")]):
-        yield from frozen_graph(file)
+        yield frozen_graph(file)
 
 
 def frozen_graph(file: Path) -> Iterator[Row]:

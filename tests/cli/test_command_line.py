@@ -151,6 +151,13 @@ def test_run_writes_npz_that_needs_no_pickle(tfcffi, tmp_path):
     assert tfcffi("run", "model", "-s", "echo", f"text={out}", "--json") == {"same": ["hi"]}
 
 
+def test_small_integers_stay_integers(tfcffi, tmp_path):
+    same = tfc.function(lambda x: {"y": x}, signature=[Spec([None], tfc.int4)])
+    tfcffi("run", tfc.SavedModel.export(tmp_path / "m", same), "[-3]", "-o", tmp_path / "y.npz")
+    with np.load(tmp_path / "y.npz") as saved:
+        assert_same(saved["y"], np.array([-3], np.int8))
+
+
 def test_run_feeds_and_fetches_a_graph(tfcffi):
     assert tfcffi("run", "graph.pbtxt", "3", "--json") == {"y": [-9]}
     fetches = "--fetch", "squared", "--fetch", "y:0"
@@ -197,6 +204,7 @@ def test_no_input_is_run_as_code_or_unpickled(tfcffi, tmp_path):
         ('run model {"x":1,"x":2}', "repeats"),
         ("run model -s pair [1]", "Say which input"),
         ("run model -s pair a=[1.5] b=1", "would change its value"),
+        ("run model -s echo txt=hello", "no input 'txt', only 'text'"),
         ("run model -s nope", "only 'echo', 'pair'"),
         ("run model --fetch z", "no output 'z'"),
         ("run model --timeout -1", "positive"),

@@ -199,6 +199,14 @@ def test_a_refused_save_keeps_the_old_checkpoint(prefix, values, message):
     assert Checkpoint(prefix)["b"] == 3
 
 
+@pytest.mark.parametrize("folder", ["new/", ".", "new/.."])
+def test_a_folder_is_not_a_prefix(tmp_path, monkeypatch, folder):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ValueError, match="is a folder; add a name"):
+        Checkpoint.save(folder, {"a": 1})
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_save_killed_at_any_step_leaves_the_old_or_the_new(tmp_path, tf):
     """The process is copied on disk before each change, which is what a kill would leave."""
     result = run_python(f"""

@@ -35,9 +35,15 @@ def _read_argument(argument: str, specs: Mapping[str, Any]) -> Iterator[tuple[st
     key = key.strip()
     names_file = _FILE.fullmatch(argument) and files.exists(argument) and key not in specs
     if equals and not names_file and not argument.startswith(("{", "[", "@")):
-        value = _read_value(
-            text, key, specs.get(key) if key in specs else specs.get(key.removesuffix(":0"))
-        )
+        spec = specs.get(key) if key in specs else specs.get(key.removesuffix(":0"))
+        try:
+            value = _read_value(text, key, spec)
+        except InvalidArgumentError:
+            if spec is not None:
+                raise
+            raise InvalidArgumentError(
+                f"There is no input {key!r}, only {listing(specs)}"
+            ) from None
         yield key, _member(value, key, text) if _is_collection(value) else value
         return
     only = next(iter(specs)) if len(specs) == 1 else ""

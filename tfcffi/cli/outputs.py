@@ -34,8 +34,10 @@ def print_arrays(arrays: Mapping[str, Array]) -> None:
 
 
 def _standard(array: Array) -> Array:
-    """bfloat16 and the like as float32, which holds them exactly and which any reader knows."""
-    return array.astype(np.float32) if array.dtype.isbuiltin == 2 else array
+    """bfloat16, int4 and the like in a type that holds them exactly and that any reader knows."""
+    if array.dtype.isbuiltin != 2:
+        return array
+    return array.astype(np.int8 if dtypes.from_numpy(array.dtype).is_integer else np.float32)
 
 
 def _json_value(value: Any) -> Any:

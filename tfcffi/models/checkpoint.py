@@ -172,7 +172,7 @@ class Checkpoint(Closeable, Mapping[str, Array]):
         """
         require_eager("A checkpoint cannot be saved")
         path = as_text(prefix)
-        if os.fsdecode(prefix).endswith("/"):
+        if os.fsdecode(prefix).rpartition("/")[2] in ("", ".", ".."):
             raise InvalidArgumentError(
                 f"{path}/ is a folder; add a name, as in {path}/checkpoint-1"
             )

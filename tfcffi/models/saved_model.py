@@ -18,7 +18,6 @@ from tfcffi.models.signature import NOTHING, Signature, read_signatures
 from tfcffi.models.source import Source
 
 DEFAULT_SIGNATURE = "serving_default"
-_MOST_READYING_SECONDS = 0.05
 
 
 class Signatures(Mapping[str, Signature]):
@@ -83,12 +82,13 @@ class SavedModel:
         if not lazy or files.local_path(self._source.path):
             self._describe()
         if not lazy:
+            start = time.monotonic()
             self._source.session()
-            self._get_ready()
+            self._get_ready(seconds=time.monotonic() - start)
 
-    def _get_ready(self) -> None:
-        """Spare the first caller a wait. Without a default, any signature may be the first."""
-        signatures, deadline = self.signatures, time.monotonic() + _MOST_READYING_SECONDS
+    def _get_ready(self, seconds: float) -> None:
+        """Spare the first caller a wait. Without a default, take signatures while time is left."""
+        signatures, deadline = self.signatures, time.monotonic() + seconds
         for key in [DEFAULT_SIGNATURE] if DEFAULT_SIGNATURE in signatures else signatures:
             signatures[key]._get_ready()
             if time.monotonic() > deadline:

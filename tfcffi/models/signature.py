@@ -126,7 +126,7 @@ class Signature:
             return
         feeds = [name for port in self._inputs.values() for name in port.tensors]
         options = protos.RunOptions(inter_op_thread_pool=_NO_SUCH_POOL)
-        with contextlib.suppress(Error):  # A real call reports whatever else is wrong.
+        with contextlib.suppress(Error, ValueError, MemoryError):  # A real call reports these.
             remember(self._calls, tuple(self._inputs), self._prepare(tuple(self._inputs)))
             call = self._session_call(feeds, options=options)
             call(*map(_blank, call.feeds))
