@@ -45,6 +45,8 @@ def test_a_kernel_that_waits_for_work_behind_it_raises():
                     is_queued.set()
                     with pytest.raises(TimeoutError, match="queued behind"):
                         result.numpy()
+                    with pytest.raises(TimeoutError):
+                        context.sync()
                     context.clear_error()
                     assert (tfc.tensor(1) + 1).item() == 2
     """)
