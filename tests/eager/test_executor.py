@@ -1,10 +1,12 @@
 import gc
 import os
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import assert_same
+from support import assert_same, run_python
 
 import tfcffi as tfc
 from tfcffi import errors, ops
@@ -114,3 +116,73 @@ def test_cancellation_ends_a_blocked_op_and_refuses_later_ones(either_context):
     assert manager.cancelled
     either_context.clear_error()
     assert float(ops.Neg(1.0)) == -1
+
+
+def slow_work():
+    large = tfc.tensor(np.ones((700, 700), "f4"))
+    return large @ large @ large
+
+
+def test_failure_seen_in_one_block_does_not_hide_the_next(context):
+    with tfc.Executor(asynchronous=True), pytest.raises(errors.InvalidArgumentError):
+        ops.MatMul(M, MISFIT).numpy()
+    with pytest.raises(errors.InvalidArgumentError), tfc.Executor(asynchronous=True):
+        ops.MatMul(M, MISFIT)
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_nested_executor_does_not_overtake_the_outer_one(context, asynchronous):
+    variable = tfc.Variable(0)
+    with tfc.Executor(asynchronous=True):
+        slow_work()
+        variable.assign(1)
+        with tfc.Executor(asynchronous):
+            variable.assign(variable * 10)
+    assert variable.item() == 10
+
+
+def test_dropped_resource_outlives_its_queued_ops_and_never_aliases(context):
+    queue = ops.FIFOQueueV2([tfc.int32])
+    with tfc.Executor(asynchronous=True):
+        slow_work()
+        ops.QueueEnqueueV2(queue, [42])
+        size = ops.QueueSizeV2(queue)
+        del queue
+        with tfc.Executor():
+            fresh = ops.FIFOQueueV2([tfc.int32])
+    assert (size.item(), ops.QueueSizeV2(fresh).item()) == (1, 0)
+
+
+def test_exception_leaves_a_block_whose_op_would_wait_for_ever(context, monkeypatch):
+    monkeypatch.setattr("tfcffi.eager.executor.GRACE_SECONDS", 0.1)
+    with pytest.raises(KeyError), tfc.Executor(asynchronous=True):
+        ops.QueueDequeueV2(ops.FIFOQueueV2([tfc.int32]), [tfc.int32])
+        raise KeyError
+
+
+def test_threads_make_and_drop_executors_at_once(context):
+    def work(a):
+        for _ in range(150):
+            with tfc.Executor(asynchronous=True):
+                assert (a * 2).item() == 2
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(work, [tfc.tensor(1)] * 8))
+    finally:
+        sys.setswitchinterval(interval)
+
+
+def test_queue_can_be_dropped_while_its_op_is_being_cancelled():
+    code = """
+        import contextlib, threading
+        for attempt in range(100):
+            with tfc.Context(asynchronous=attempt % 2), tfc.CancellationManager() as manager:
+                threading.Timer(0.01, manager.cancel).start()
+                with contextlib.suppress(tfc.errors.CancelledError):
+                    ops.QueueDequeueV2(ops.FIFOQueueV2(["int32"]), ["int32"])[0].numpy()
+                tfc.current_context().clear_error()
+    """
+    assert run_python(code).stderr == ""

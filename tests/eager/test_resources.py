@@ -165,3 +165,29 @@ def test_set_seed_repeats_random_ops_without_repeating_values():
         print(first)
     """
     assert run_python(code).stdout == run_python(code).stdout
+
+
+@pytest.fixture
+def seeded(context):
+    tfc.set_seed(0)
+    yield
+    tfc.set_seed(None)
+
+
+def test_each_context_and_setting_draws_its_own_seeded_numbers(seeded, context):
+    draws = [ops.RandomUniform([], "float32").item()]
+    context.soft_placement = True
+    draws.append(ops.RandomUniform([], "float32").item())
+    for _ in range(2):
+        with tfc.Context():
+            draws.append(ops.RandomUniform([], "float32").item())
+    assert len(set(draws)) == 4
+
+
+def test_set_seed_restarts_numbers_and_spares_tensor_arrays(seeded):
+    handle, flow = ops.TensorArrayV3(1, "float32")
+    flow = ops.TensorArrayWriteV3(handle, 0, 7.0, flow)
+    first = ops.RandomUniform([], "float32").item()
+    tfc.set_seed(0)
+    assert ops.RandomUniform([], "float32").item() == first
+    assert ops.TensorArrayReadV3(handle, 0, flow, "float32").item() == 7

@@ -6,13 +6,14 @@ are invisible to the cycle collector, so they outlive every finaliser that could
 """
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from tfcffi.capi.library import ffi, native
 from tfcffi.errors import ClosedError
 
 Pointer = Any
+_Item = TypeVar("_Item")
 _Self = TypeVar("_Self", bound="Closeable")
 
 _owned: dict[int, tuple[weakref.ref[Pointer], Pointer, Callable[[Pointer], object], object]] = {}
@@ -39,6 +40,14 @@ def _release(reference: object, owned: dict[int, Any] = _owned, native: Any = na
 def address(pointer: Pointer) -> int:
     """A pointer as an integer."""
     return int(ffi.cast("intptr_t", pointer))
+
+
+class LiveSet(weakref.WeakSet[_Item]):
+    """A weak set that one thread can go through while another adds to it."""
+
+    def __iter__(self) -> Iterator[_Item]:
+        references = self.data.copy()  # type: ignore[attr-defined]
+        return (item for reference in references if (item := reference()) is not None)
 
 
 class Closeable:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from tfcffi import protos
 from tfcffi.capi import lib, process
-from tfcffi.capi.ownership import Closeable, own
+from tfcffi.capi.ownership import Closeable, LiveSet, own
 from tfcffi.core.configs import config_bytes
 from tfcffi.core.devices import Device, take_device_list
 from tfcffi.core.dtypes import DType
@@ -17,6 +17,7 @@ from tfcffi.core.status import checked
 from tfcffi.core.text import buffer_bytes, new_buffer
 from tfcffi.dispatch import scope, seeds
 from tfcffi.eager import hooks
+from tfcffi.eager.cancellation import await_cancellations
 from tfcffi.eager.executor import Executor, wait_on
 from tfcffi.errors import DTypeError, FailedPreconditionError
 
@@ -89,6 +90,7 @@ class _Deleter:
     guard: Callable[..., Any] | None = None
 
     def __call__(self, pointer: Any) -> None:
+        await_cancellations()
         if self.guard:
             self.guard(lib.TFE_DeleteContext, pointer)
         else:
@@ -141,10 +143,12 @@ class Context(Closeable):
         self._kinds: dict[DType, Kind] = {}
         self._pending_kinds: dict[DType, Kind] = {}
         self._remote_kinds: weakref.WeakValueDictionary[Any, Kind] = weakref.WeakValueDictionary()
-        self._executors: weakref.WeakSet[Executor] = weakref.WeakSet()
-        self._reported = ""
+        self._executors: LiveSet[Executor] = LiveSet()
         self._collects_metadata = False
-        self._random_epoch = 0
+        # What sets apart its seeded numbers, and what makes their kernels start afresh.
+        self._random_stream: object = None
+        self._kernel_generation = 0
+        self._step_resources: LiveSet[object] = LiveSet()
         self.executor = Executor(asynchronous=True) if asynchronous else None
         """Queues the ops of an asynchronous context, outside any other Executor's block."""
         _contexts.add(self)
@@ -236,6 +240,7 @@ class Context(Closeable):
     @placement_policy.setter
     def placement_policy(self, policy: PlacementPolicy | str) -> None:
         lib.TFE_ContextSetThreadLocalDevicePlacementPolicy(self._live_pointer(), _policy(policy))
+        self._constants.clear()  # Under some policies they are placed with their op.
 
     @property
     def soft_placement(self) -> bool:
@@ -246,7 +251,7 @@ class Context(Closeable):
     def soft_placement(self, enabled: bool) -> None:
         checked(lib.TFE_ContextSetSoftDevicePlacement, self._live_pointer(), bool(enabled))
         self._soft_placement = bool(enabled)
-        self._plans.clear()
+        self._forget_kernels()
 
     def enable_run_metadata(self) -> None:
         """Start collecting the graphs of the functions that run."""
@@ -268,17 +273,23 @@ class Context(Closeable):
     def clear_caches(self) -> None:
         """Free cached kernels. Random ops with explicit `seed` attrs start their sequence again."""
         pointer = self._live_pointer()
-        self._random_epoch += 1
+        self._forget_kernels()
+        if self._step_resources:  # The runtime would destroy TensorArrays and stacks as well.
+            self._kernel_generation += 1
+        else:
+            lib.TFE_ContextClearCaches(pointer)
+
+    def _forget_kernels(self) -> None:
+        self._random_stream = None
         self._plans.clear()
         self._constants.clear()
-        lib.TFE_ContextClearCaches(pointer)
 
     def sync(self) -> None:
         """Wait for the ops queued in this context, and raise the error if one has failed."""
         pointer = self._live_pointer()
         for executor in list(self._executors):
             if not executor.closed:
-                self._reporting(executor.wait)
+                self._reporting(executor._check)
         if self._link is None:  # Otherwise this would wait for ever for a task that is down.
             checked(lib.TFE_ContextAsyncWait, pointer)
 
@@ -362,14 +373,17 @@ class Context(Closeable):
         try:
             return self._link.guard(function, *arguments) if self._link else function(*arguments)
         except Exception as error:
-            self._reported = str(getattr(error, "message", error)).partition("\n")[0]
+            current = scope.current_scope().settings.executor
+            for executor in (current, self.executor, self._link and self._link.executor):
+                if executor:
+                    executor._tell(error)
             raise
 
     def _has_reported(self, message: str) -> bool:
-        return bool(self._reported) and self._reported in message
+        return any(executor._has_told(message) for executor in self._executors)
 
 
-_contexts: weakref.WeakSet[Context] = weakref.WeakSet()
+_contexts: LiveSet[Context] = LiveSet()
 _default: Context | None = None
 _default_lock = threading.RLock()
 
@@ -393,7 +407,6 @@ def _restart_random_kernels() -> None:
     for context in list(_contexts):
         if not context.closed:
             context.clear_caches()
-            context._random_epoch = 0
 
 
 seeds.on_change.append(_restart_random_kernels)

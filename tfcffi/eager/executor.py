@@ -3,15 +3,15 @@
 import contextlib
 import contextvars
 import itertools
-import weakref
+import threading
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tfcffi.capi import interrupts, lib, process
-from tfcffi.capi.ownership import Closeable, Pointer, own
+from tfcffi.capi.ownership import Closeable, LiveSet, Pointer, own
 from tfcffi.core.status import Status
 from tfcffi.dispatch import scope
-from tfcffi.eager.cancellation import CancellationManager
+from tfcffi.eager.cancellation import CancellationManager, cancel
 from tfcffi.eager.hooks import Watchdog
 from tfcffi.errors import Code
 
@@ -38,6 +38,9 @@ class _Queue:
 
     def __init__(self) -> None:
         self.backlog = 0
+        self.thread = 0  # The last to add work.
+        self.awaits_peer = False  # Whether some work may be waiting for an op that is yet to come.
+        self.after_drain: list[Callable[[], object]] = []
         self.contexts: set[Pointer] = set()
         self.cancellations: dict[Pointer, None] = {}
         self.watchdogs: set[Watchdog] = set()
@@ -47,7 +50,7 @@ class _Queue:
 
     def cancel(self) -> None:
         for cancellation in list(self.cancellations):
-            lib.TFE_CancellationManagerStartCancel(cancellation)
+            cancel(cancellation)
 
     def wait(self, function: Callable[..., object], *arguments: Any) -> None:
         """Call a function that waits for the work, which may be for other tasks."""
@@ -94,9 +97,10 @@ class Executor(Closeable):
         self.asynchronous = bool(asynchronous)
         self.serial = next(_serials)
         self._queue = _Queue()
-        self._contexts: weakref.WeakSet[Context] = weakref.WeakSet()
+        self._contexts: LiveSet[Context] = LiveSet()
         self._cancellation = CancellationManager()
         self._was_interrupted = False
+        self._told = ""
         pointer = lib.TFE_NewExecutor(self.asynchronous, self._streams, 0)
         self._pointer = own(pointer, self._queue.delete)
         _executors.add(self)
@@ -131,6 +135,7 @@ class Executor(Closeable):
         if self._was_interrupted:
             self._recover()
         self._queue.backlog += 1
+        self._queue.thread = threading.get_ident()
         if not can_block:
             return None
         pointer = (cancellation or self._cancellation).pointer
@@ -150,23 +155,43 @@ class Executor(Closeable):
 
     def _drained(self) -> Status:
         status, finishing = Status(), list(self._queue.cancellations)
+        steps, self._queue.after_drain = self._queue.after_drain, []
         self._queue.wait(wait_on, [self], _wait, self.pointer, status)
         self._queue.has_sent = self._queue.has_sent_writes = False
+        for step in steps if status.ok else ():
+            step()
         if not self._queue.backlog:
+            self._queue.awaits_peer = False
             for cancellation in finishing:
                 self._queue.cancellations.pop(cancellation, None)
         return status
 
     def wait(self) -> None:
         """Wait for the queued ops, and raise the error if one has failed."""
+        try:
+            self._check()
+        except Exception as error:
+            self._tell(error)
+            raise
+
+    def _check(self) -> None:
         if self._was_interrupted:
             self._recover()
         self._drained().check()
 
+    def _tell(self, error: Exception) -> None:
+        """Note that a user of this executor has seen `error`, so that no block repeats it."""
+        self._told = (
+            str(getattr(error, "message", error)).partition("\n")[0] or type(error).__name__
+        )
+
+    def _has_told(self, message: str) -> bool:
+        return bool(self._told) and self._told in message
+
     def clear_error(self) -> None:
         """Accept ops again after a failure. The results of the ops that it stopped stay failed."""
         process.refuse_after_fork()
-        self._queue.may_have_failed = True
+        self._queue.may_have_failed, self._told = True, ""
         lib.TFE_ExecutorClearError(self.pointer)
         if self._cancellation.cancelled:
             self._cancellation = CancellationManager()
@@ -176,11 +201,13 @@ class Executor(Closeable):
         if self.closed or process.is_forked():
             return
         try:
-            if not self._was_interrupted:
-                status = self._drained()
-                told = any(each._has_reported(status.message) for each in self._contexts)
-                if raising and not told:
-                    status.check()
+            if self._was_interrupted:
+                return
+            if not raising:  # The exception may have skipped the op that others are waiting for.
+                with interrupts.deadline(GRACE_SECONDS, self._interrupt):
+                    self._drained()
+            elif not self._has_told((status := self._drained()).message):
+                status.check()
         finally:
             for context in list(self._contexts):
                 context._forget_plans(lambda plan: plan.executor is self)
@@ -194,6 +221,16 @@ class Executor(Closeable):
 
     def __enter__(self) -> "Executor":
         _ = self.pointer
+        settings = scope.current_scope().settings
+        outer = settings.executor or (settings.context and settings.context.executor)
+        # The block must not overtake earlier ops, unless they may be waiting for it.
+        if (
+            outer
+            and outer is not self
+            and outer.asynchronous
+            and not (outer.closed or outer._queue.awaits_peer)
+        ):
+            outer._drained()
         scope.enter(scope.changed_scope(executor=self))
         return self
 
@@ -221,14 +258,18 @@ def wait_on(
     """Call a C function that waits for these executors' work, in a way that Ctrl-C can end."""
     process.refuse_after_fork()
     backlogs = {each: each._queue.backlog for each in executors}
+    thread = threading.get_ident()
+    others = [each for each in backlogs if each._queue.thread != thread]
 
     def interrupt() -> None:
-        for each in backlogs:
+        for each in backlogs.keys() - others:
             each._interrupt()
 
     if (limited := limited_wait.get()) and any(each.asynchronous for each in backlogs):
         result: _Result = limited(function, *arguments)
-    elif sum(backlogs.values()) <= _SHORT_BACKLOG:
+    elif sum(backlogs.values()) <= _SHORT_BACKLOG and not any(
+        each._queue.cancellations for each in others
+    ):
         result = interrupts.interruptible(interrupt, function, *arguments)
     else:
         try:
@@ -241,7 +282,7 @@ def wait_on(
     return result
 
 
-_executors: weakref.WeakSet[Executor] = weakref.WeakSet()
+_executors: LiveSet[Executor] = LiveSet()
 
 
 def _drain_at_exit() -> None:

@@ -1,6 +1,7 @@
 """Plans: ops bound to a context, dtypes and placement, so that running one is a single C call."""
 
 import re
+import weakref
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -8,18 +9,18 @@ from tfcffi.capi import ffi, interrupts, lib
 from tfcffi.capi.ownership import Pointer, address, own
 from tfcffi.core import attrs, dtypes
 from tfcffi.core.status import checked, shim_exception
+from tfcffi.dispatch import seeds
 from tfcffi.dispatch.op import Op
 from tfcffi.dispatch.scope import Settings
-from tfcffi.dispatch.seeds import seed_attrs
 from tfcffi.eager import onednn, remote
 from tfcffi.eager.cancellation import CancellationManager
 from tfcffi.eager.context import Context, Kind
+from tfcffi.eager.leases import Lease
 from tfcffi.eager.tensor import Tensor, wrap
 from tfcffi.errors import CancelledError, Error, UnimplementedError
 
-_BLOCKING = re.compile(
-    "Queue(En|De)queue|MutexLock|Recv|Collective|Nccl|Iterator|DatasetTo|TakeGradient|ReaderRead"
-)
+_AWAITING_PEER = re.compile("Queue(En|De)queue|MutexLock|Recv|Collective|Nccl|TakeGradient")
+_BLOCKING = re.compile(f"{_AWAITING_PEER.pattern}|Iterator|DatasetTo|ReaderRead")
 _BLOCKING_PAST_CANCELLATION = re.compile("Stage$|Unstage|Peek")
 
 _EXPORTABLE_RESOURCES = re.compile("^VarHandleOp$|HashTable")
@@ -62,6 +63,10 @@ class Plan:
         self.is_queued = bool(self._runner and self._runner.asynchronous)
         self._has_pending_inputs = any(kind.pending for kind in kinds)
         self._can_block = bool(settings.cancellation) or can_block(op)
+        self._awaits_peer = bool(_AWAITING_PEER.search(op.name))
+        self._opaque_inputs = [
+            at for at, kind in enumerate(kinds) if kind.dtype.category == "opaque"
+        ]
         self._route = route = remote.route(
             op, kinds, context, settings, self._runner, can_block(op)
         )
@@ -90,11 +95,20 @@ class Plan:
         if route:
             route.runner._reach(route.link.watchdog)
 
-    def _build(self, device: str, input_count: int) -> Pointer:
-        encoded = self.typed.encoded | {
-            name: attrs.encode(name, "int", seed).SerializeToString()
-            for name, seed in seed_attrs(self.typed, (device, self.context._random_epoch)).items()
+    def _seeding(self, device: str) -> dict[str, bytes]:
+        context = self.context
+        if not seeds.needs_seed(self.typed):
+            return {}
+        context._random_stream = context._random_stream or seeds.next_seeds()
+        numbers = seeds.seed_attrs(self.typed, (device, context._random_stream))
+        numbers["_generation"] = context._kernel_generation
+        return {
+            name: attrs.encode(name, "int", each).SerializeToString()
+            for name, each in numbers.items()
         }
+
+    def _build(self, device: str, input_count: int) -> Pointer:
+        encoded = self.typed.encoded | self._seeding(device)
         context, name = self.context._live_pointer(), self.op.name.encode()
         if rewritten := onednn.rewritten(self.typed, self.context):
             name, encoded = rewritten, encoded | onednn.label()
@@ -130,6 +144,11 @@ class Plan:
             raise CancelledError("The CancellationManager was cancelled", self.op.name)
         elif self.executor and self.is_queued:
             pointer = self.executor._admit(self._can_block, cancellation) or _NULL
+            self.executor._queue.awaits_peer |= self._awaits_peer
+            for position in self._opaque_inputs:
+                for kept in getattr(inputs[position], "_keeps", ()):
+                    if isinstance(kept, Lease):
+                        kept.last_user = weakref.ref(self.executor)
             outputs = self.context._reporting(self._execute, inputs, handles, pointer)
         elif route and route.never_waits:
             try:

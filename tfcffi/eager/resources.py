@@ -4,24 +4,18 @@ Left alone, the runtime gives every eager variable, table or queue with no `shar
 one, and keeps it until the context ends.
 """
 
-import contextlib
-import functools
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from tfcffi.capi import lib
-from tfcffi.capi.library import native
 from tfcffi.core import dtypes
 from tfcffi.core.registry import schema
 from tfcffi.dispatch.op import Op
 from tfcffi.dispatch.scope import Scope
 from tfcffi.dispatch.typed_op import flatten
-from tfcffi.eager.cancellation import await_cancellations
 from tfcffi.eager.context import Context
+from tfcffi.eager.leases import Lease, unused_name
 from tfcffi.eager.plan import Plan
-from tfcffi.eager.tensor import Tensor, adopt
-from tfcffi.errors import Error
+from tfcffi.eager.tensor import Tensor
 
 # The name that asks VarHandleOp for a variable which its handles own.
 _ANONYMOUS_NAME = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
@@ -35,10 +29,6 @@ _ANONYMOUS_OPS = {
     "MutableHashTableV2": "AnonymousMutableHashTable",
 }
 _NAMING_THEMSELVES = frozenset({"StackV2", "TensorArrayV3"})
-
-# The runtime caches a kernel for each name, so names are used again.
-_free_names: list[str] = []
-_serials = itertools.count()
 
 
 def is_unnamed(op: Op) -> bool:
@@ -64,30 +54,6 @@ def owned_by_handle(op: Op) -> Op | None:
     )
 
 
-_destroy = functools.cache(lambda: Op("DestroyResourceOp"))
-
-
-class _Lease:
-    """Destroys a named resource once no handle keeps this."""
-
-    def __init__(self, handle: Tensor, scope: Scope, name: str | None) -> None:
-        self._handle = adopt(
-            handle._query(lib.TFE_TensorHandleCopySharingTensor),
-            handle.context,
-            handle._kind.pending,
-        )
-        self._scope, self._name = scope, name
-
-    def __del__(self, native: Any = native) -> None:
-        if native.tfcffi_freeing_stopped or not hasattr(self, "_name"):
-            return
-        await_cancellations()
-        with contextlib.suppress(Error):  # Its context or executor may be closed.
-            self._scope.apply(_destroy(), [self._handle])
-            if self._name and not self._handle._kind.pending:
-                _free_names.append(self._name)
-
-
 class LeasingPlan:
     """Stands in for a Plan, and gives each resource a name of its own and a lease."""
 
@@ -98,18 +64,14 @@ class LeasingPlan:
         self._context, self._scope = context, scope
 
     def run(self, inputs: Sequence[Tensor], handles: list[int], settings: Any) -> Any:
-        op, name = self.op, None
-        if op.name not in _NAMING_THEMSELVES:
-            try:
-                name = _free_names.pop()
-            except IndexError:
-                name = f"tfcffi_resource_{next(_serials)}"
-            op = op.with_attrs(shared_name=name)
-        result = Plan(op, [each._kind for each in inputs], self._context, settings).run(
-            inputs, handles, settings
-        )
+        name = None if self.op.name in _NAMING_THEMSELVES else unused_name()
+        op = self.op.with_attrs(shared_name=name) if name else self.op
+        plan = Plan(op, [each._kind for each in inputs], self._context, settings)
+        result = plan.run(inputs, handles, settings)
         handle = next(each for each in flatten(result) if each.dtype is dtypes.resource)
+        lease = Lease(handle, self._scope, name, plan.executor if plan.is_queued else None)
+        if name is None:
+            self._context._step_resources.add(lease)
         handle._origin = op, tuple(inputs)
-        scope = self._scope.with_settings(settings._replace(cancellation=None, device=""))
-        handle._keeps = getattr(handle, "_keeps", frozenset()) | {_Lease(handle, scope, name)}
+        handle._keeps = getattr(handle, "_keeps", frozenset()) | {lease}
         return result

@@ -15,7 +15,7 @@ from tfcffi.dispatch.scope import Scope, current_scope
 from tfcffi.dispatch.values import Value
 from tfcffi.eager.context import Context, Kind, current_context
 from tfcffi.eager.readable import Readable
-from tfcffi.errors import InvalidArgumentError
+from tfcffi.errors import DTypeError, InvalidArgumentError
 
 _USUAL_RANK = 8
 _LARGEST_MESSAGE = 2**31 - 2**12
@@ -123,7 +123,11 @@ class Tensor(Readable, Value):
         """The value as an owned TF_Tensor, which shares the memory of a host tensor."""
         if self._kind.device:
             return self._copy_to("CPU:0", current_scope())._resolve()
-        return own(self._query(lib.TFE_TensorHandleResolve), lib.TF_DeleteTensor)
+        resolved = own(self._query(lib.TFE_TensorHandleResolve), lib.TF_DeleteTensor)
+        # Some kernels, such as Unstage's, hand over what they hold whatever their attrs say.
+        if (held := dtypes.from_number(lib.TF_TensorType(resolved))) is not self._kind.dtype:
+            raise DTypeError(f"The op was told to give {self.dtype}, but it gave {held}")
+        return resolved
 
     def _copy_to(self, device: str, scope: Scope) -> "Tensor":
         """This value on the device with this canonical name."""
@@ -163,8 +167,10 @@ class Tensor(Readable, Value):
             memory = _from_buffer(array)
         except ValueError:  # The buffer protocol has no format for ml_dtypes' types.
             return host_tensors.to_numpy(self._resolve(), shape, kind.dtype)
-        if failure := _read_bytes(self._handle, memory):
-            raise shim_exception(failure)
+        if failure := _read_bytes(self._handle, kind.dtype.number, memory):
+            if failure < 0:
+                raise shim_exception(failure)
+            self._resolve()  # It explains the mismatch.
         return array
 
     def _view(self) -> Array:

@@ -83,13 +83,14 @@ static intptr_t tfcffi_handle_from_bytes(TFE_Context *context, int dtype, const 
     return outcome(status, (intptr_t)handle);
 }
 
-static intptr_t tfcffi_handle_to_bytes(intptr_t handle, char *data) {
+static intptr_t tfcffi_handle_to_bytes(intptr_t handle, int dtype, char *data) {
     TF_Status *status = TF_NewStatus();
     TF_Tensor *tensor = TFE_TensorHandleResolve((TFE_TensorHandle *)handle, status);
-    size_t size = tensor ? TF_TensorByteSize(tensor) : 0;
+    bool fits = tensor && (int)TF_TensorType(tensor) == dtype;
+    size_t size = fits ? TF_TensorByteSize(tensor) : 0;
     if (size) memcpy(data, TF_TensorData(tensor), size);
     TF_DeleteTensor(tensor);
-    return outcome(status, 0);
+    return outcome(status, !fits);
 }
 
 /* Returns the rank, and writes as many dimensions as fit. */

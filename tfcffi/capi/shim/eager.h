@@ -20,6 +20,7 @@ void tfcffi_release_plan(tfcffi_plan *plan);
 
 intptr_t tfcffi_handle_from_bytes(TFE_Context *context, int dtype, const int64_t *dims, int rank,
                                   const char *data, size_t size);
-intptr_t tfcffi_handle_to_bytes(intptr_t handle, char *data);
+/* Positive, with nothing copied, if the tensor is not of this dtype. */
+intptr_t tfcffi_handle_to_bytes(intptr_t handle, int dtype, char *data);
 intptr_t tfcffi_handle_shape(intptr_t handle, int64_t *dims, int capacity);
 void tfcffi_delete_handle(intptr_t handle);
