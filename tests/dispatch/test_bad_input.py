@@ -45,7 +45,7 @@ MISTAKES = {
     "ops.LookupTableExportV2(ops.HashTableV2('int64', 'float32'), 'int64', 'int32')": "holds",
     "ops.StackPopV2(ops.StackV2(-1, 'float64'), 'int8')": "holds float64",
     "ops.AssignVariableOp(tfc.Variable([1, 2]), [[1, 2]])": "Cannot assign shape",
-    "[ops.Stage([np.ones(10**6)]), ops.Unstage(['int8'])[0].numpy()]": "it gave float64",
+    "ops.Stage([1.0], shared_name='s'), ops.Unstage(['int8'], shared_name='s')[0].numpy()": "gave",
     "tfc.tensor([True]) + 1": "booleans and numbers",
     "1.0 * tfc.tensor([True])": "booleans and numbers",
     "tfc.tensor([1])[tfc.tensor([2**64 - 1], 'uint64')]": "not in",

@@ -191,6 +191,8 @@ class Executor(Closeable):
     def clear_error(self) -> None:
         """Accept ops again after a failure. The results of the ops that it stopped stay failed."""
         process.refuse_after_fork()
+        if self._told and self.asynchronous:
+            self._drained()  # An op fails its outputs a moment before it fails its executor.
         self._queue.may_have_failed, self._told = True, ""
         lib.TFE_ExecutorClearError(self.pointer)
         if self._cancellation.cancelled:

@@ -2,13 +2,12 @@
 
 import contextvars
 import threading
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
 from tfcffi import ops
 from tfcffi.capi.interrupts import in_runtime_thread
-from tfcffi.capi.ownership import Pointer
+from tfcffi.capi.ownership import LiveSet, Pointer
 from tfcffi.core import dtypes
 from tfcffi.dispatch import scope
 from tfcffi.dispatch.op import Op
@@ -29,7 +28,8 @@ class _Inline(Executor):
     """Runs ops at once, even in an asynchronous context, whose queue may be waiting for us."""
 
     def __init__(self) -> None:
-        self.asynchronous, self.serial, self._contexts = False, -1, weakref.WeakSet()
+        self.asynchronous, self.serial, self._contexts = False, -1, LiveSet()
+        self._told = ""
 
     def _serve(self, context: Context) -> Pointer:
         return context._inline
