@@ -131,3 +131,10 @@ def test_an_export_with_a_custom_gradient_loads_in_both_libraries(tf, tmp_path):
         y = theirs.signatures["serving_default"](x=x)
     with pytest.raises(tf.errors.OpError, match="SymbolicGradient"):  # Not some other gradient.
         tape.gradient(y, x)
+
+
+@pytest.mark.parametrize("way", WITH_A_TAPE)
+def test_a_watched_argument_given_by_name_is_not_silently_dropped(way):
+    doubled = tfc.custom_gradient(lambda x: (tfc.stop_gradient(x) * 2, lambda g: g * 2))
+    with pytest.raises(tfc.errors.InvalidArgumentError, match="not among its positional"):
+        way(lambda x: doubled(x=x), 1.0)

@@ -10,6 +10,7 @@ from support import assert_same, run_python
 
 import tfcffi as tfc
 from tfcffi import errors, ops
+from tfcffi.autodiff.observing import observed_scopes
 from tfcffi.autodiff.registry import forget_gradient, rule_for
 from tfcffi.autodiff.tape import is_watched
 
@@ -392,3 +393,29 @@ def test_reductions_over_alternating_axes_of_a_high_rank(op):
 )
 def test_unusual_inputs_have_their_true_gradient(f, inputs):
     tfc.check_gradients(f, [np.float64(each) for each in inputs])
+
+
+def test_tapes_may_end_in_the_order_that_they_began():
+    v = tfc.Variable(3.0)
+
+    def steps():
+        with tfc.GradientTape() as tape:
+            yield
+            y = v * v
+        yield float(tape.gradient(y, v))
+
+    assert list(zip(steps(), steps(), strict=True)) == [(None, None), (6, 6)]
+    assert not list(observed_scopes())
+
+
+def test_a_tape_refuses_to_act_inside_a_graph_that_it_does_not_see():
+    v = tfc.Variable(3.0)
+
+    def paused():
+        with tape.stop_recording():
+            return v * v
+
+    with tfc.GradientTape() as tape:
+        for body in (paused, lambda: tape.gradient(v * v, v)):
+            with pytest.raises(errors.FailedPreconditionError, match="Enter it inside"):
+                tfc.function(body)()

@@ -11,29 +11,22 @@ from tfcffi.autodiff.totals import Total, accumulate, settled
 _serial = operator.attrgetter("serial")
 
 
-def _ancestors(targets: Sequence[Node | None]) -> list[Record]:
-    """The records that the targets came from, earliest first."""
-    found: set[Record] = set()
-    unvisited = [targets]
-    while unvisited:
-        for node in unvisited.pop():
-            if node is not None and (record := node.record) and record not in found:
-                found.add(record)
-                unvisited.append(record.sources)
-    return sorted(found, key=_serial)
-
-
 def path(
     targets: Sequence[Node | None], sources: Sequence[Node | None]
 ) -> dict[Record, list[bool]]:
     """The records between sources and targets, earliest first, and which inputs lead back."""
-    wanted = set(map(id, sources))
+    ancestors: set[Record] = set()
+    nodes = [*targets]
+    for node in nodes:  # It grows as it is read.
+        if node is not None and (record := node.record) is not None and record not in ancestors:
+            ancestors.add(record)
+            nodes += record.sources
     between: dict[Record, list[bool]] = {}
-    for record in _ancestors(targets):
-        needs = [
-            node is not None and (node.record in between or id(node) in wanted)
-            for node in record.sources
-        ]
+    wanted = {*sources}
+    for record in sorted(ancestors, key=_serial):
+        needs = []
+        for node in record.sources:
+            needs.append(node is not None and (node.record in between or node in wanted))
         if True in needs:
             between[record] = needs
     return between
@@ -42,6 +35,24 @@ def path(
 def pass_on(op: Forward, g: Any) -> Any:
     """The rule of an op that leaves its value as it is. It alone takes a Total unsettled."""
     return (g,)
+
+
+def _send(
+    totals: dict[Any, list[Any]],
+    nodes: Sequence[Node | None],
+    needs: Sequence[bool],
+    gradients: Sequence[Any],
+) -> None:
+    """Add each gradient that is needed to the total of its node."""
+    for at, gradient in enumerate(gradients):
+        if gradient is None or not needs[at] or (node := nodes[at]) is None:
+            continue
+        record = node.record
+        slots = totals.get(record or node)
+        if slots is None:
+            slots = totals[record or node] = [None] * (len(record.outputs) if record else 1)
+        total = slots[node.index]
+        slots[node.index] = gradient if total is None else accumulate(total, gradient)
 
 
 def backpropagate(
@@ -58,41 +69,35 @@ def backpropagate(
     to use in place of each recorded one.
     """
     between = path(targets, sources)
-    totals: dict[int, Any] = {}
-    for target, seed in zip(targets, seeds, strict=True):
-        if target is not None and seed is not None:
-            totals[target.serial] = accumulate(totals.get(target.serial), seed)
-    wanted = {source.serial for source in sources if source is not None}
+    # The gradients of each record's outputs. A leaf, which has no record, stands for its own.
+    totals: dict[Any, list[Any]] = {}
+    _send(totals, targets, [True] * len(targets), seeds)
+    sought = {source.record for source in sources if source is not None}
     while between:
         record, needs = between.popitem()
-        rule = record.rule or find_rule(record.op.name)
-        differentiate = rule and rule.differentiate
-        gradients, is_reached = [], False
-        for serial in range(record.serial, record.serial + len(record.outputs)):
-            gradient = totals.pop(serial, None)
-            if gradient is not None:
-                is_reached = True
-                if serial in wanted:
-                    gradient = totals[serial] = settled(gradient)
-                elif type(gradient) is Total and differentiate is not pass_on:
-                    gradient = gradient.value()
-            gradients.append(gradient)
-        if not is_reached:
+        gradients = totals.pop(record, None)
+        if gradients is None:
             continue
-        inputs, outputs = record.inputs, record.outputs
-        if release:
-            record.inputs = record.outputs = ()
-        if substitute:
-            inputs, outputs = [*map(substitute, inputs)], [*map(substitute, outputs)]
-        if differentiate is None:
+        rule = record.rule or find_rule(record.op.name)
+        if rule is None or (differentiate := rule.differentiate) is None:
             raise NoGradientError(
                 "This op has no gradient. Give it one with `register_gradient` or "
                 "`custom_gradient`, or keep it out with `stop_gradient`",
                 record.op.name,
             )
+        if record in sought:
+            gradients = totals[record] = [*map(settled, gradients)]
+        elif len(gradients) > 1 or (type(gradients[0]) is Total and differentiate is not pass_on):
+            gradients = [*map(settled, gradients)]
+        inputs, outputs = record.inputs, record.outputs
+        if release:
+            record.inputs = record.outputs = ()
+        if substitute:
+            inputs, outputs = [*map(substitute, inputs)], [*map(substitute, outputs)]
         results = differentiate(Forward(record.op, inputs, outputs, needs), *gradients)
-        for node, needed, gradient in zip(record.sources, needs, results):  # noqa: B905 (see Rule)
-            if needed and node is not None and gradient is not None:
-                total = totals.get(node.serial)
-                totals[node.serial] = gradient if total is None else accumulate(total, gradient)
-    return [None if source is None else settled(totals.get(source.serial)) for source in sources]
+        _send(totals, record.sources, needs, results)
+    found = []
+    for source in sources:
+        gradients = None if source is None else totals.get(source.record or source)
+        found.append(settled(gradients[source.index]) if source and gradients else None)
+    return found

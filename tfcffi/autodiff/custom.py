@@ -213,7 +213,9 @@ def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
             result, gradient = _result_and_gradient(name, function(*arguments, **named))
             parts, structure = nest.flatten(result)
             results = [own_value(each) for each in parts if each is not None]
-        outside.use([each for each in parts if isinstance(each, Value)])
+        # The body may reach a named argument only through NumPy or `stop_gradient`.
+        unseen = [*parts, *nest.flatten(named)[0]] if named else parts
+        outside.use([each for each in unseen if isinstance(each, Value)])
         application = _Application(name, gradient, arguments, outside.found, parts)
         if not scope.is_eager or any(type(each) is not Tensor for each in results):
             results = _mark_in_graph(application, results) if results else []

@@ -9,7 +9,7 @@ from tfcffi.autodiff.recorder import Recorder
 from tfcffi.autodiff.records import Forward, Rule
 from tfcffi.autodiff.registry import NoGradientError
 from tfcffi.autodiff.tape import Unconnected
-from tfcffi.autodiff.values import operands, seeds_for, unconnected_filler
+from tfcffi.autodiff.values import filled, operands, seeds_for, wants_zeros
 from tfcffi.core import dtypes
 from tfcffi.dispatch.scope import current_scope
 from tfcffi.eager.variable import Variable
@@ -68,7 +68,7 @@ def gradients(
 
     The arguments are those of `GradientTape.gradient`, as outputs of a built or imported Graph.
     """
-    fill = unconnected_filler(unconnected_gradients)
+    fills = wants_zeros(unconnected_gradients)
     targets, target_structure = operands(ys, "Each of `ys`")
     sources, structure = operands(xs, "Each of `xs`")
     if not targets or type(targets[0]) is not Output:
@@ -95,6 +95,5 @@ def gradients(
         end_nodes, start_nodes = (
             [recorder.nodes.get(id(each)) for each in group] for group in (ends, starts)
         )
-        return nest.pack(
-            structure, [*map(fill, backpropagate(end_nodes, seeds, start_nodes), sources)]
-        )
+        found = backpropagate(end_nodes, seeds, start_nodes)
+        return nest.pack(structure, filled(found, sources) if fills else found)

@@ -18,7 +18,6 @@ from tfcffi.autodiff.records import (
     Outline,
     Record,
     Rule,
-    serials,
 )
 from tfcffi.autodiff.registry import find_rule, rules
 from tfcffi.autodiff.values import is_known, static_shape
@@ -48,14 +47,15 @@ def _outline(value: Any, keeps: int, scope: Scope) -> Any:
     return value if is_eager else Outline(dtype, shape, scope.apply(_SHAPE, [value]))
 
 
-def _kept(
-    values: Sequence[Any], keeps: int, whole: int, shapes: int, scope: Scope
-) -> Sequence[Any]:
-    if keeps & whole:
-        return values
-    if keeps & shapes:
-        return [_outline(value, keeps, scope) for value in values]
-    return [_BLANKS.get(value.dtype, value) for value in values]
+def _stand_ins(values: Sequence[Any], keeps: int, shapes: int, scope: Scope) -> list[Any]:
+    """What is kept of values that a rule does not read, which may be their `shapes`."""
+    kept = []
+    for value in values:
+        if keeps & shapes:
+            kept.append(_outline(value, keeps, scope))
+        else:
+            kept.append(_BLANKS.get(value.dtype, value))
+    return kept
 
 
 @functools.cache
@@ -78,9 +78,9 @@ class Recorder(Observer):
     def __del__(self) -> None:
         self.nodes.clear()  # They refer back to the dict, and should not wait for the collector.
 
-    def _track(self, value: Any, record: Record | None, serial: int) -> Node:
+    def _track(self, value: Any, record: Record | None, index: int) -> Node:
         node = Node(value, self._forget)
-        node.record, node.serial = record, serial
+        node.record, node.index = record, index
         node.key = key = id(value)
         self.nodes[key] = node
         return node
@@ -88,13 +88,13 @@ class Recorder(Observer):
     def watch(self, value: Any) -> Node | None:
         """Follow a Value, or the handle of a variable, unless its dtype has no gradients."""
         node = self.nodes.get(id(value))
-        if node is not None or value.dtype not in DIFFERENTIABLE:
+        if node is not None or (dtype := value.dtype) not in DIFFERENTIABLE:
             return node
-        if (variable := variable_of(value)) is not None:
+        if dtype is _RESOURCE and (variable := variable_of(value)) is not None:
             if variable.dtype not in CONTINUOUS:
                 return None
             self.variables.append(variable)
-        return self._track(value, None, next(serials))
+        return self._track(value, None, 0)
 
     def watches_on_use(self, handle: Any) -> bool:
         """Whether this is the handle of a variable that needs no `watch`."""
@@ -164,7 +164,9 @@ class Recorder(Observer):
                     op,
                     rule,
                     sources,
-                    _kept(inputs, keeps, INPUTS, SHAPES, scope),
-                    _kept(outputs, keeps, OUTPUTS, OUTPUT_SHAPES, scope),
+                    inputs if keeps & INPUTS else _stand_ins(inputs, keeps, SHAPES, scope),
+                    outputs
+                    if keeps & OUTPUTS
+                    else _stand_ins(outputs, keeps, OUTPUT_SHAPES, scope),
                 )
-            self._track(output, record, record.serial + index)
+            self._track(output, record, index)

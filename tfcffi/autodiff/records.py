@@ -9,7 +9,6 @@ from tfcffi.core import dtypes
 from tfcffi.core.dtypes import DType
 from tfcffi.core.shapes import Shape
 from tfcffi.dispatch.op import Op
-from tfcffi.dispatch.typed_op import MAX_OUTPUTS
 
 CONTINUOUS = frozenset(each for each in dtypes.ALL if each.is_floating or each.is_complex)
 # A handle's gradient is that of its variable, and a tensor list's is a list.
@@ -71,8 +70,7 @@ class Rule(NamedTuple):
     keeps: int = INPUTS | OUTPUTS
 
 
-# Each tracked value has a number. A record's outputs count up from its own, which grows with time.
-serials = itertools.count(step=MAX_OUTPUTS)
+_serials = itertools.count()
 
 
 class Record:
@@ -90,16 +88,18 @@ class Record:
     ) -> None:
         self.op, self.rule, self.sources = op, rule, sources
         self.inputs, self.outputs = inputs, outputs
-        self.serial = next(serials)
+        self.serial = next(_serials)
 
 
 class Node(weakref.ref[Any]):
-    """A tracked value: an output of `record`, or a leaf if that is None.
+    """A tracked value: output `index` of `record`, or a leaf if that is None.
 
     It refers to the value weakly, so that only what rules read outlives the user's references.
     """
 
-    __slots__ = ("key", "record", "serial")
+    __slots__ = ("index", "key", "record")
+    index: int
     key: int
     record: Record | None
-    serial: int
+    # A weak reference would ask its value.
+    __hash__, __eq__ = object.__hash__, object.__eq__

@@ -11,13 +11,14 @@ from tfcffi.autodiff.observing import ObservedScope, observed_scopes
 from tfcffi.autodiff.recorder import Recorder
 from tfcffi.autodiff.records import Node
 from tfcffi.autodiff.values import (
+    filled,
     is_known,
     joined,
     operands,
     seeds_for,
     shape_of,
     static_shape,
-    unconnected_filler,
+    wants_zeros,
     zeros_like,
 )
 from tfcffi.dispatch.scope import current_scope, enter, leave
@@ -28,6 +29,7 @@ from tfcffi.errors import FailedPreconditionError, InvalidArgumentError
 from tfcffi.graph import nest
 
 Unconnected = Literal["none", "zero"]
+_EAGER = Tensor, Variable
 
 
 def _followed(value: Any) -> Any:
@@ -46,29 +48,45 @@ class GradientTape:
     def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
         self.persistent = persistent
         self._recorder = Recorder(watch_accessed_variables)
-        self._is_entered = self._is_spent = False
+        self._scope: ObservedScope | None = None  # Set while the tape is entered.
+        self._is_spent = False
 
     def __enter__(self) -> "GradientTape":
-        if self._is_entered:
+        if self._scope:
             raise FailedPreconditionError("This tape is already recording; nest another one")
-        enter(ObservedScope(self._recorder, current_scope()))
-        self._is_entered = self._recorder.is_recording = True
-        self._is_spent = False
+        self._scope = ObservedScope(self._recorder, current_scope())
+        enter(self._scope)
+        self._recorder.is_recording, self._is_spent = True, False
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._is_entered = self._recorder.is_recording = False
-        leave()
+        scope, self._scope, self._recorder.is_recording = self._scope, None, False
+        if current_scope() is scope:
+            leave()
+            return
+        later = []  # Blocks that began after this one and outlast it, as in generators, go on.
+        try:
+            while (innermost := current_scope()) is not scope:
+                leave()
+                later.append(innermost)
+            leave()
+        finally:
+            for each in reversed(later):
+                enter(each)
 
     def watch(self, values: Any) -> None:
         """Follow a tensor or variable from now on, or all those in a nested structure."""
         for value in operands(values, "What a tape watches")[0]:
-            if not isinstance(value, Tensor | Variable) and self._is_entered:
+            if not isinstance(value, _EAGER):
                 self._require_in_graph()
             self._recorder.watch(_followed(value))
 
     def _require_in_graph(self) -> None:
-        if not any(each.observer is self._recorder and each.graph for each in observed_scopes()):
+        """A tape sees another graph's ops only later, as one call, branch or loop."""
+        scopes = observed_scopes()
+        if self._scope and not any(
+            each.observer is self._recorder and each.graph for each in scopes
+        ):
             raise FailedPreconditionError(
                 "This tape would miss ops on a symbolic value. Enter it inside the traced "
                 "function, branch, loop body or `as_default` block, or use `tfcffi.gradients`"
@@ -81,6 +99,8 @@ class GradientTape:
     @contextlib.contextmanager
     def stop_recording(self) -> Iterator[None]:
         """Leave the ops of a block off this tape, so that their results count as constants."""
+        if not current_scope().is_eager:
+            self._require_in_graph()
         recorder = self._recorder
         was_recording, recorder.is_recording = recorder.is_recording, False
         try:
@@ -92,15 +112,20 @@ class GradientTape:
         """Forget all that was watched and recorded."""
         self._recorder.nodes.clear()
         self._recorder.variables.clear()
-        self._recorder.is_recording, self._is_spent = self._is_entered, False
+        self._recorder.is_recording, self._is_spent = self._scope is not None, False
 
     def _nodes(self, values: Sequence[Any]) -> list[Node | None]:
         if self._is_spent:
             raise FailedPreconditionError(
                 "This tape has already given its gradient; use `GradientTape(persistent=True)`"
             )
-        nodes = self._recorder.nodes
-        return [nodes.get(id(_followed(value))) for value in values]
+        nodes = []
+        for value in values:
+            node = self._recorder.nodes.get(id(_followed(value)))
+            if node is None and not isinstance(value, _EAGER):
+                self._require_in_graph()
+            nodes.append(node)
+        return nodes
 
     def _spend(self) -> None:
         if not self.persistent:
@@ -123,14 +148,14 @@ class GradientTape:
             unconnected_gradients: What a source that `target` does not depend on gets: None for
                 "none", and zeros for "zero".
         """
-        fill = unconnected_filler(unconnected_gradients)
+        fills = wants_zeros(unconnected_gradients)
         targets, target_structure = operands(target, "A target")
         flat_sources, structure = operands(sources, "A source")
         ends, starts = self._nodes(targets), self._nodes(flat_sources)
         seeds = seeds_for(targets, target_structure, output_gradients)
         self._spend()
         gradients = backpropagate(ends, seeds, starts, release=not self.persistent)
-        return nest.pack(structure, map(fill, gradients, flat_sources))
+        return nest.pack(structure, filled(gradients, flat_sources) if fills else gradients)
 
     def jacobian(
         self, target: Any, sources: Any, unconnected_gradients: Unconnected = "none"
@@ -157,7 +182,7 @@ class GradientTape:
     def _jacobians(
         self, target: Any, sources: list[Any], batch_rank: int, unconnected: Unconnected
     ) -> list[Any]:
-        fill = unconnected_filler(unconnected)
+        fills = wants_zeros(unconnected)
         if operands(target, "A target")[1] is not None:
             raise InvalidArgumentError("The target of a Jacobian is one tensor")
         shape = static_shape(target)
@@ -174,9 +199,10 @@ class GradientTape:
         # An empty target takes one pass too, which tells the sources that are connected.
         seeds = map(seed, range(count)) if count else [zeros_like(target)]
         passes = [backpropagate(ends, [each], starts) for each in seeds]
+        if fills:
+            passes = [filled(each, sources) for each in passes]
 
         def assemble(source: Any, *rows: Any) -> Any:
-            rows = tuple([fill(row, source) for row in rows])
             if rows[0] is None:
                 return None
             stacked, sizes = ops.Pack(rows, batch_rank), shape_of(source)

@@ -84,9 +84,7 @@ def add_gradients(total: Any, gradient: Any) -> Any:
 
 
 def accumulate(total: Any, gradient: Any) -> Any:
-    """`add_gradients`, where each side and the result may be a Total."""
-    if total is None:
-        return gradient
+    """The sum of two gradients. Each of them, and the result, may be a Total."""
     if type(total) is not Total:
         if type(gradient) is not Total and total.dtype not in NARROW:
             return add_gradients(total, gradient)

@@ -175,23 +175,22 @@ def operands(values: Any, description: str) -> tuple[list[Any], nest.Structure]:
 def seeds_for(targets: list[Any], structure: nest.Structure, given: Any) -> list[Any]:
     """The gradient that each target starts with: what is `given` for it, or else ones."""
     if given is None:
-        weights = [None] * len(targets)
-    else:
-        weights = nest.flatten_as(structure, given, "The output gradients")
+        return [*map(_ones, targets)]
+    weights = nest.flatten_as(structure, given, "The output gradients")
     return [
-        fitted(weight, target, "An output gradient")
-        if weight is not None
-        else ops.OnesLike(target)
-        if target.dtype in CONTINUOUS
-        else None
+        _ones(target) if weight is None else fitted(weight, target, "An output gradient")
         for target, weight in zip(targets, weights, strict=True)
     ]
 
 
-def unconnected_filler(choice: str) -> Callable[[Any, Any], Any]:
-    """A function of a gradient and its source, which replaces None as the user chose."""
-    if choice == "none":
-        return lambda gradient, source: gradient
-    if choice == "zero":
-        return lambda gradient, source: zeros_like(source) if gradient is None else gradient
-    raise InvalidArgumentError(f'unconnected_gradients is "none" or "zero", got {choice!r}')
+def _ones(target: Any) -> Any:
+    return ops.OnesLike(target) if target.dtype in CONTINUOUS else None
+
+
+def wants_zeros(unconnected_gradients: str) -> bool:
+    """Whether the user chose zeros, instead of None, for sources that are not connected."""
+    if unconnected_gradients not in ("none", "zero"):
+        raise InvalidArgumentError(
+            f'unconnected_gradients is "none" or "zero", got {unconnected_gradients!r}'
+        )
+    return unconnected_gradients == "zero"

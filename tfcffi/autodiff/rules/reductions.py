@@ -125,7 +125,7 @@ def _sum_backwards(op: Forward, terms: Any) -> Any:
 rule("Cumsum")(lambda op, g: (_sum_backwards(op, g),))
 
 
-@rule("Cumprod", keeps=INPUTS)
+@rule("Cumprod", keeps=INPUTS | OUTPUTS)
 def _cumprod(op: Forward, g: Any) -> Any:
     """Dividing by x fails at zeros, so the first two are set apart as factors of their own.
 
@@ -134,6 +134,8 @@ def _cumprod(op: Forward, g: Any) -> Any:
     x, axis = conj(op.inputs[0]), op.inputs[1]
     order = op.select("exclusive", "reverse")
     is_zero = x == 0
+    if type(has_zero := known(is_zero.any())) is bool and not has_zero:
+        return (_sum_backwards(op, g * conj(op.outputs[0])) / x,)
     zeros_so_far = ops.Cumsum(ops.Cast(is_zero, dtypes.int32), axis, False, order["reverse"])
     first, second = is_zero & (zeros_so_far == 1), is_zero & (zeros_so_far == 2)
     rest = ops.SelectV2(first | second, 1, x)
