@@ -62,12 +62,14 @@ def load(model_file: str, meta_graph: Any, optimize: bool, config: bytes) -> Ses
 
 def _initializers(meta_graph: Any) -> list[str]:
     """The model's init op. Without one, whatever fills something that the signatures use."""
-    if init := meta_graphs.init_op(meta_graph):
-        return [init]
-    if not (names := meta_graphs.own_initializers(meta_graph)):
-        return []
     graph_def = meta_graph.graph_def
     nodes = {node.name: node for node in graph_def.node}
+    if init := meta_graphs.init_op(meta_graph):
+        # Most are empty, and the runtime would still optimise a graph for the run.
+        is_empty = init in nodes and nodes[init].op == "NoOp" and not nodes[init].input
+        return [] if is_empty else [init]
+    if not (names := meta_graphs.own_initializers(meta_graph)):
+        return []
     needed = graph_defs.ancestors(graph_def, meta_graphs.signature_tensors(meta_graph))
     return [
         name
