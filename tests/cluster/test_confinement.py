@@ -15,12 +15,17 @@ print(flush=True)
 for line in sys.stdin:
     connection = socket.socket()
     connection.settimeout(5)
-    print(connection.connect_ex(("10.9.0.1", int(line))) == 0, flush=True)
+    try:
+        connection.connect(("10.9.0.1", int(line)))
+        connection.sendall(b"PRI * HTTP/2.0\\r\\n\\r\\nSM\\r\\n\\r\\n")
+        print(bool(connection.recv(1)), flush=True)
+    except ConnectionError:
+        print(False, flush=True)
 """
 
 HOST = """
-import subprocess, sys, tfcffi as tfc
-from tfcffi.cluster import listening
+import os, subprocess, sys, tfcffi as tfc
+from tfcffi.cluster import listening, sockets, spec
 
 stranger = subprocess.Popen(
     ["unshare", "--net", sys.executable, "-c", sys.argv[1]], stdin=-1, stdout=-1, text=True
@@ -46,30 +51,40 @@ def listeners():
     rows = [row.split() for name in ("tcp", "tcp6") for row in open(f"/proc/net/{name}")]
     return {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == "0A"}
 
+if sys.argv[2] == "IPv4" and os.path.exists("/proc/sys/net/ipv6"):
+    subprocess.run("ip address delete ::1/128 dev lo".split(), check=True)
+
+# Each of this process's servers is tried while it runs but is not yet bound to loopback.
+confine, early = listening._confine, []
+
+def confine_late(port, decoy):
+    is_serving = not sockets.silence(spec.Address("127.0.0.1", port), 30)
+    early.append((is_serving, any(is_exposed(port) for _ in range(20))))
+    confine(port, decoy)
+
+listening._confine = confine_late
+
 with tfc.LocalCluster(1) as cluster, tfc.Context() as context:
     context.connect(cluster)
     tfc.Context().connect({}, address="localhost:2222")
     tfc.Context().join({"worker": ["127.0.0.1:2223"]})
+    assert early == [(True, False)] * 3, early
     assert tfc.tensor(3, device=cluster.tasks[0]).item() == 3
     assert len(listeners()) == 4
     assert not any(map(is_exposed, listeners()))
+    assert "TF_GRPC_REUSE_PORT" not in os.environ
     tfc.Context().connect({}, address="10.9.0.1:2224")
     assert is_exposed(2224)
-
-    # The stranger has stayed connected, as if it had come before the port was confined.
-    assert listening._has_strangers(2224)
-    assert listening._confine(2224)
-    listening._drop_strangers(2224)
-    assert not listening._has_strangers(2224) and not is_exposed(2224)
 """
 
 
-def test_only_a_task_given_a_wider_address_accepts_strangers():
+@pytest.mark.parametrize("versions", ["IPv4", "both"])
+def test_only_a_task_given_a_wider_address_ever_serves_strangers(versions):
     if not all(map(shutil.which, ["unshare", "nsenter", "ip"])):
         pytest.skip("needs unshare, nsenter and ip")
     if subprocess.run([*UNSHARE, "true"], capture_output=True).returncode:
         pytest.skip("cannot make a network namespace")
-    command = [*UNSHARE, sys.executable, "-c", HOST, STRANGER]
+    command = [*UNSHARE, sys.executable, "-c", HOST, STRANGER, versions]
     result = subprocess.run(command, capture_output=True, text=True, timeout=90)
     if result.returncode == 77:
         pytest.skip("cannot link two network namespaces")
@@ -81,8 +96,8 @@ def test_a_server_that_cannot_be_confined_does_not_start():
         import pytest
         from tfcffi.cluster import listening, sockets
 
-        listening._LOOPBACK_INTERFACE = b"absent0"
+        listening._LOOPBACK_INTERFACE = "absent0"
         with pytest.raises(tfc.errors.FailedPreconditionError, match="cannot be confined"):
             tfc.Context().connect({})
-        assert not any(map(listening._is_listener, sockets.own_sockets()))
+        assert not any(sockets.own_sockets())
     """)

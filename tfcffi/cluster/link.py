@@ -169,13 +169,14 @@ class Link:
 
     @contextlib.contextmanager
     def _serving(self, own: Task, address: Address) -> Iterator[Address]:
-        with listening.opening(address) as address:
-            try:
-                yield address
-            finally:
-                # A server that has started stays, even if the call then failed.
-                if listening.is_listening(address.port):
-                    self._task, self._address = own, address
+        opened = None
+        try:
+            with listening.opening(address) as opened:
+                yield opened
+        finally:
+            # A server that has started stays, even if the call then failed.
+            if opened and listening.is_listening(opened.port):
+                self._task, self._address = own, opened
 
     def join(
         self, cluster: Any, job: str | None, task: int | None, timeout: float
@@ -195,33 +196,34 @@ class Link:
         service.heartbeat_timeout_in_ms = spec.milliseconds(timeout)
         service.shutdown_barrier_timeout_in_ms = spec.milliseconds(timeout)
         others = {task: at for task, at in members.items() if task != own}
+
+        def enable() -> None:
+            with self._serving(own, address) as members[own]:
+                definition = spec.server_def(members, own, config)
+                pointer = context._live_pointer()
+                checked(lib.TFE_EnableCollectiveOps, pointer, definition, len(definition))
+
         with self._changing:
             if self._address:
                 raise FailedPreconditionError("Only a context that has no cluster yet can join one")
             self._has_joined = True
-            with (
-                self._changing_members({}, timeout),
-                _keeping_sigterm(),
-                self._serving(own, address) as members[own],
-            ):
-                definition = spec.server_def(members, own, config)
-                arguments = context._live_pointer(), definition, len(definition)
-                self._enable(arguments, others, timeout)
+            with self._changing_members({}, timeout), _keeping_sigterm():
+                self._meet(enable, others, timeout)
             self.watchdog.watch(others, timeout)
             self._others = others
         return Coordinator(context, str(own), [*map(str, sorted(members))], timeout)
 
-    def _enable(self, arguments: tuple[Any, ...], others: Members, timeout: float) -> None:
+    def _meet(self, enable: Callable[[], None], others: Members, timeout: float) -> None:
         """The runtime waits for the other tasks with no timeout, and cannot be called back."""
         outcome: Future[None] = Future()
 
-        def enable() -> None:
+        def attempt() -> None:
             try:
-                outcome.set_result(checked(lib.TFE_EnableCollectiveOps, *arguments))
-            except Error as error:
+                outcome.set_result(enable())
+            except Exception as error:
                 outcome.set_exception(error)
 
-        threading.Thread(target=enable, name="tfcffi-join", daemon=True).start()
+        threading.Thread(target=attempt, name="tfcffi-join", daemon=True).start()
         try:
             await_tasks(others, timeout, outcome.done)
             if not wait([outcome], timeout).done:

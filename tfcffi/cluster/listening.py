@@ -1,32 +1,38 @@
 """Keeps a server whose address is loopback off the network.
 
-The runtime listens on every interface whatever its address, and lets whoever connects run ops.
+The runtime listens on every interface whatever its address, and lets whoever connects run ops. Its
+socket can be bound to the loopback interface only once it exists. So until then it shares its port
+with a decoy, to which the kernel steers every connection from outside.
 """
 
 import contextlib
+import ctypes
+import os
 import socket
 import struct
 import threading
-import time
 from collections.abc import Iterator
-from pathlib import Path
+from socket import SOL_SOCKET
 
 from tfcffi.cluster import sockets
 from tfcffi.cluster.spec import Address
 from tfcffi.errors import FailedPreconditionError
 
-_LOOPBACK_INTERFACE = b"lo"
-_WATCH_SECONDS = 0.0002
-_DROPPING_SECONDS = 2.0
-_CONNECTION_TABLES = Path("/proc/self/net/tcp"), Path("/proc/self/net/tcp6")
-_OPEN_STATES = frozenset({"01", "03", "08"})  # Established, opening, and closed by the peer only.
+_LOOPBACK_INTERFACE = "lo"
+_SHARING = "TF_GRPC_REUSE_PORT"
+_SO_ATTACH_REUSEPORT_CBPF = 51
+_LOAD, _SKIP_UNLESS_EQUAL, _RETURN = 0x20, 0x15, 0x06
+_ARRIVAL_INTERFACE = 0xFFFFF008  # SKF_AD_OFF + SKF_AD_IFINDEX
+
+_sharing_lock = threading.Lock()
+_earlier_settings: list[str | None] = []
 
 
 def reserve(port: int = 0) -> socket.socket:
     """Hold a port, by default a free one. The runtime can listen on it, but is never handed it."""
     holder = socket.socket()
     try:
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.setsockopt(SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind(("", port))
     except OSError as error:
         holder.close()
@@ -34,105 +40,126 @@ def reserve(port: int = 0) -> socket.socket:
     return holder
 
 
-def _is_listener(each: socket.socket) -> bool:
-    return bool(each.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN))
-
-
-def _on_port(port: int) -> Iterator[socket.socket]:
-    return (each for each in sockets.own_sockets() if each.getsockname()[1] == port)
+def _listeners(port: int) -> Iterator[socket.socket]:
+    for each in sockets.own_sockets():
+        if each.getsockname()[1] == port and each.getsockopt(SOL_SOCKET, socket.SO_ACCEPTCONN):
+            yield each
 
 
 def is_listening(port: int) -> bool:
     """Whether this process has a server on a port."""
-    return any(map(_is_listener, _on_port(port)))
+    return any(_listeners(port))
+
+
+@contextlib.contextmanager
+def _sharing_ports() -> Iterator[None]:
+    """Only servers that start in this block share ports, so other clashes are still errors."""
+    with _sharing_lock:
+        _earlier_settings.append(os.environ.get(_SHARING))
+        os.environ[_SHARING] = "true"
+    try:
+        yield
+    finally:
+        with _sharing_lock:
+            if (earlier := _earlier_settings.pop()) is None:
+                del os.environ[_SHARING]
+            else:
+                os.environ[_SHARING] = earlier
+
+
+def _runtimes_family() -> socket.AddressFamily:
+    """gRPC's own rule: one socket for both IP versions if the machine has an IPv6 loopback."""
+    with contextlib.suppress(OSError), socket.socket(socket.AF_INET6) as probe:
+        probe.bind(("::1", 0))
+        return socket.AF_INET6
+    return socket.AF_INET
+
+
+def _steer_strangers_to(decoy: socket.socket) -> None:
+    """The program returns an index into the port's listeners, of which the decoy is the first."""
+    steps = [
+        (_LOAD, 0, 0, _ARRIVAL_INTERFACE),
+        (_SKIP_UNLESS_EQUAL, 0, 1, socket.if_nametoindex(_LOOPBACK_INTERFACE)),
+        (_RETURN, 0, 0, 1),
+        (_RETURN, 0, 0, 0),
+    ]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    program = struct.pack("HP", len(steps), ctypes.addressof(code))
+    decoy.setsockopt(SOL_SOCKET, _SO_ATTACH_REUSEPORT_CBPF, program)
+
+
+def _hang_up_on_all(decoy: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        while True:
+            decoy.accept()[0].close()
+
+
+@contextlib.contextmanager
+def _decoy(port: int) -> Iterator[socket.socket]:
+    family = _runtimes_family()
+    options = {"family": family, "reuse_port": True, "dualstack_ipv6": family == socket.AF_INET6}
+    with socket.create_server(("", port), **options) as decoy:  # type: ignore[arg-type]
+        decoy.setblocking(True)
+        _steer_strangers_to(decoy)
+        # Peers that come before the runtime listens land here too, and must try again.
+        thread = threading.Thread(target=_hang_up_on_all, args=[decoy], daemon=True)
+        thread.start()
+        try:
+            yield decoy
+        finally:
+            decoy.shutdown(socket.SHUT_RDWR)
+            thread.join()
 
 
 def _bind_to_loopback(each: socket.socket) -> None:
-    # Without privileges a socket can be bound only once.
-    if not each.getsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, 16):
-        each.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, _LOOPBACK_INTERFACE)
+    each.setsockopt(SOL_SOCKET, socket.SO_BINDTODEVICE, _LOOPBACK_INTERFACE.encode())
 
 
-def _confine(port: int) -> bool:
-    """Bind a port's listeners to the loopback interface, and say whether it has any."""
-    found = False
-    for each in filter(_is_listener, _on_port(port)):
-        try:
-            _bind_to_loopback(each)
-        except OSError:
-            each.shutdown(socket.SHUT_RDWR)
-            raise
-        found = True
-    return found
+def _confine(port: int, decoy: socket.socket) -> None:
+    """Bind all of a port's listeners to the loopback interface, or else end them."""
+    try:
+        for each in _listeners(port):
+            if each.family != decoy.family:
+                raise ConnectionError("the runtime chose another IP version")
+            if not os.path.sameopenfile(each.fileno(), decoy.fileno()):
+                _bind_to_loopback(each)
+                each.setsockopt(SOL_SOCKET, socket.SO_REUSEPORT, 0)
+    except BaseException:
+        for each in _listeners(port):
+            if not os.path.sameopenfile(each.fileno(), decoy.fileno()):
+                each.shutdown(socket.SHUT_RDWR)
+        raise
 
 
-def _has_strangers(port: int) -> bool:
-    """Whether a connection to a port from outside is open, or opening. It need not be accepted."""
-    for table in filter(Path.exists, _CONNECTION_TABLES):
-        for _, local, remote, state, *_ in map(str.split, table.read_text().splitlines()[1:]):
-            if int(local[-4:], 16) == port and state in _OPEN_STATES:
-                words = [int(remote[at : at + 8], 16) for at in range(0, len(remote) - 5, 8)]
-                if not sockets.endpoint((struct.pack(f"={len(words)}I", *words), 0))[0].is_loopback:
-                    return True
-    return False
-
-
-def _drop_strangers(port: int) -> None:
-    """End the connections that came from outside before a port was confined."""
-    due = time.monotonic() + _DROPPING_SECONDS
-    while _has_strangers(port):
-        is_late = time.monotonic() > due
-        for each in _on_port(port):
-            with contextlib.suppress(OSError):
-                if is_late or not sockets.endpoint(each.getpeername())[0].is_loopback:
-                    each.shutdown(socket.SHUT_RDWR)
-        if is_late:
-            raise ConnectionError("a connection from outside could not be ended")
-        time.sleep(_WATCH_SECONDS)
-
-
-def _refusal(address: Address, reason: object) -> FailedPreconditionError:
-    return FailedPreconditionError(
-        f"Refusing to serve {address}, which cannot be confined to loopback: {reason}"
-    )
+@contextlib.contextmanager
+def _refusing(address: Address) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise FailedPreconditionError(
+            f"Refusing to serve {address}, which cannot be confined to loopback: {error}"
+        ) from None
 
 
 @contextlib.contextmanager
 def opening(address: Address) -> Iterator[Address]:
     """For a block that has the runtime listen: gives the address, with a free port in place of 0.
 
-    If it is loopback, the socket is confined as soon as it appears, or the block fails.
+    If it is loopback, no connection from outside ever reaches the runtime, or the block fails.
     """
     is_loopback = any(ip.is_loopback for ip, _ in sockets.resolve(address))
-    with reserve(address.port) as holder:
+    with reserve(address.port) as holder, contextlib.ExitStack() as stack:
         address = address._replace(port=holder.getsockname()[1])
         if not is_loopback:
             yield address
             return
-        try:
-            _bind_to_loopback(holder)
+        with _refusing(address):
+            _bind_to_loopback(holder)  # These two show that `_confine` can work.
             is_listening(address.port)
-        except OSError as error:
-            raise _refusal(address, error) from None
-        done = threading.Event()
-
-        def watch() -> None:
-            with contextlib.suppress(OSError):  # The last check, below, reports it.
-                while not _confine(address.port) and not done.wait(_WATCH_SECONDS):
-                    pass
-                _drop_strangers(address.port)
-
-        watcher = threading.Thread(target=watch, name="tfcffi-confine", daemon=True)
-        watcher.start()
+            decoy = stack.enter_context(_decoy(address.port))
         try:
-            yield address
+            with _sharing_ports():
+                yield address
         finally:
-            done.set()
-            watcher.join()
-            try:
-                is_confined = _confine(address.port)
-                _drop_strangers(address.port)
-            except OSError as error:
-                raise _refusal(address, error) from None
-        if not is_confined:
-            raise _refusal(address, "its socket was not found")
+            with _refusing(address):
+                _confine(address.port, decoy)
