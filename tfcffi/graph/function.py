@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import gc
-import threading
-import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tfcffi import ops, protos
 from tfcffi.capi import ffi, lib
-from tfcffi.capi.ownership import Closeable, Pointer, own
+from tfcffi.capi.ownership import Closeable, Pointer
 from tfcffi.core import attrs as attr_values
 from tfcffi.core import shapes
 from tfcffi.core.caching import remember
@@ -26,20 +22,17 @@ from tfcffi.dispatch.values import as_value
 from tfcffi.eager.context import Context, current_context, default_context
 from tfcffi.eager.tensor import Tensor
 from tfcffi.errors import (
-    AlreadyExistsError,
     DTypeError,
-    Error,
     FailedPreconditionError,
     InvalidArgumentError,
     NotFoundError,
 )
-from tfcffi.graph import bodies, rewriting
+from tfcffi.graph import bodies, definitions, rewriting
 from tfcffi.graph.bodies import Body
 from tfcffi.graph.graph import Graph
 from tfcffi.graph.operation import Operation, Output
+from tfcffi.graph.registrations import Registrations
 from tfcffi.graph.spec import Spec, common_shape
-
-_lock = threading.RLock()
 
 
 class Function(Closeable):
@@ -65,9 +58,7 @@ class Function(Closeable):
         self._library = {} if library is None else library
         self._gradient: Function | None = None
         self._is_shared = False
-        # Dropping a context's entry removes the function from it.
-        self._registrations: weakref.WeakKeyDictionary[Context, Pointer]
-        self._registrations = weakref.WeakKeyDictionary()
+        self._registrations = Registrations()
         self._ops: dict[tuple[bytes, bool, int], Op] = {}
         if body is not None:
             self.body = body
@@ -98,16 +89,16 @@ class Function(Closeable):
             append_hash: End the name with a hash of the definition.
         """
         body = bodies.cut(inputs, outputs, operations, targets)
-        pointer = to_function(body, name, append_hash, output_names, description)
+        pointer = definitions.from_body(body, name, append_hash, output_names, description)
         return Function(pointer, body=body, library=body.graph.functions)
 
     @classmethod
     def from_function_def(cls, function_def: Any, functions: Iterable[Function] = ()) -> Function:
         """A function from a FunctionDef or its bytes, with the `functions` that it calls."""
-        pointer = _imported(protos.serialize(function_def, "FunctionDef"))
+        pointer = definitions.from_bytes(protos.serialize(function_def, "FunctionDef"))
         library = {each.name: each for given in functions for each in given._reachable()}
         function = Function(pointer, library=library)
-        _check_name(function.name)
+        definitions.check_name(function.name)
         return function
 
     @classmethod
@@ -122,7 +113,9 @@ class Function(Closeable):
                 # TFE_ContextGetFunction would give one that no context accepts again.
                 buffer = new_buffer()
                 checked(lib.TFE_ContextGetFunctionDef, pointer, c_string(wanted), buffer)
-                library[wanted] = Function(_imported(buffer_bytes(buffer)), library=library)
+                library[wanted] = Function(
+                    definitions.from_bytes(buffer_bytes(buffer)), library=library
+                )
                 waiting += library[wanted]._op_types
         if name not in library:
             raise NotFoundError(f"The context has no function named {name!r}")
@@ -172,18 +165,12 @@ class Function(Closeable):
         return [each.spec for each in self.body.outputs]
 
     @functools.cached_property
+    def _uses(self) -> definitions.Uses:
+        return definitions.uses(self.to_function_def())
+
+    @property
     def _op_types(self) -> frozenset[str]:
-        """The ops and functions that its nodes run or name."""
-        found = set()
-        for node in self.to_function_def().node_def:
-            found.add(node.op)
-            for value in node.attr.values():
-                kind = value.WhichOneof("value")
-                if kind == "func":
-                    found.add(value.func.name)
-                elif kind == "list":
-                    found.update(each.name for each in value.list.func)
-        return frozenset(found)
+        return self._uses.types
 
     @functools.cached_property
     def functions(self) -> list[Function]:
@@ -246,7 +233,8 @@ class Function(Closeable):
             raise DTypeError(f"Expected a Context or Graph, got {type(owner).__name__}")
         else:
             for each in self._reachable():
-                each._add_to_context(owner)
+                each._registrations.add(owner, each.pointer, each._name)
+                each._is_shared = True
 
     def _add_to_graph(self, graph: Graph) -> None:
         gradient = self._gradient.pointer if self._gradient else ffi.NULL
@@ -254,23 +242,6 @@ class Function(Closeable):
             checked(lib.TF_GraphCopyFunction, graph.pointer, self.pointer, gradient)
             self._is_shared = True
             graph._functions.setdefault(self._name, self)
-
-    def _add_to_context(self, context: Context) -> None:
-        with _lock:
-            if context not in self._registrations:
-                pointer = context._live_pointer()
-                try:
-                    checked(lib.TFE_ContextAddFunction, pointer, self.pointer)
-                except InvalidArgumentError:
-                    gc.collect()  # The name may belong to a function that was dropped.
-                    if lib.TFE_ContextHasFunction(pointer, self._name.encode()):
-                        message = f"The context has another function named {self._name}"
-                        raise AlreadyExistsError(message) from None
-                    checked(lib.TFE_ContextAddFunction, pointer, self.pointer)
-                self._is_shared = True
-                remove = functools.partial(_remove_from_context, self._name.encode())
-                alias = ffi.cast("TFE_Context *", pointer)
-                self._registrations[context] = own(alias, remove, pointer)
 
     def remove_from(self, owner: Context | Graph) -> None:
         """Undo `add_to`, for this function alone. A later call adds it again."""
@@ -376,7 +347,7 @@ class Function(Closeable):
                 "`Op(function.schema, **attrs)(*inputs)`"
             )
         op = Op(self.schema)
-        op.encoded["config_proto"] = _call_config(*key)
+        op.encoded["config_proto"] = rewriting.call_config(*key)
         return remember(self._ops, key, op, most=16)
 
     def _call_node(self, op: Op, typed: TypedOp) -> Op:
@@ -406,60 +377,3 @@ class Function(Closeable):
 
     def __repr__(self) -> str:
         return f"<{'closed ' * self.closed}Function {self._name}>"
-
-
-@functools.lru_cache(maxsize=64)
-def _call_config(config: bytes, soft_placement: bool, revision: int) -> bytes:
-    proto = rewriting.for_passes(config) if revision else protos.parse(config, "ConfigProto")
-    proto.allow_soft_placement = soft_placement
-    return protos.AttrValue(s=proto.SerializeToString()).SerializeToString()  # type: ignore[no-any-return]
-
-
-def _imported(data: bytes) -> Pointer:
-    return own(checked(lib.TF_FunctionImportFunctionDef, data, len(data)), lib.TF_DeleteFunction)
-
-
-def _remove_from_context(name: bytes, context: Pointer) -> None:
-    with contextlib.suppress(Error):  # A worker that had it may be gone.
-        checked(lib.TFE_ContextRemoveFunction, context, name)
-
-
-def _check_name(name: str) -> None:
-    if not c_string(name):
-        raise InvalidArgumentError("A function needs a name")
-    with contextlib.suppress(NotFoundError):
-        checked(lib.TF_OpIsStateful, c_string(name))
-        raise AlreadyExistsError(f"{name} is the name of an op")
-
-
-def to_function(
-    body: Body,
-    name: str,
-    append_hash: bool,
-    output_names: Iterable[str] | None = None,
-    description: str = "",
-) -> Pointer:
-    """An owned TF_Function with a copy of `body`."""
-    _check_name(name)
-    names = [ffi.new("char[]", c_string(each)) for each in output_names or ()]
-    if output_names is not None and len(names) != len(body.outputs):
-        raise InvalidArgumentError(f"There are {len(body.outputs)} outputs but {len(names)} names")
-    pointer = checked(
-        lib.TF_GraphToFunctionWithControlOutputs,
-        body.graph.pointer,
-        c_string(name),
-        append_hash,
-        len(body.operations),
-        [each._pointer for each in body.operations],
-        len(body.inputs),
-        [each._endpoint for each in body.inputs],
-        len(body.outputs),
-        [each._endpoint for each in body.outputs],
-        names or ffi.NULL,
-        len(body.targets),
-        [each._pointer for each in body.targets],
-        ffi.NULL,
-        ffi.NULL,
-        c_string(description) if description else ffi.NULL,
-    )
-    return own(pointer, lib.TF_DeleteFunction)

@@ -1,5 +1,6 @@
 """Has graph passes see every graph, and tells when optimised graphs are out of date."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -36,3 +37,11 @@ def for_passes(config: bytes) -> Any:
     if clusters_on_cpu:
         proto.graph_options.optimizer_options.cpu_global_jit = True
     return proto
+
+
+@functools.lru_cache(maxsize=64)
+def call_config(config: bytes, soft_placement: bool, revision: int) -> bytes:
+    """The serialised `config_proto` attr for a function's call in a context with this config."""
+    proto = for_passes(config) if revision else protos.parse(config, "ConfigProto")
+    proto.allow_soft_placement = soft_placement
+    return protos.AttrValue(s=proto.SerializeToString()).SerializeToString()  # type: ignore[no-any-return]

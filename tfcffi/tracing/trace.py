@@ -19,10 +19,9 @@ from tfcffi.dispatch.values import SHORT_LIST, as_value
 from tfcffi.eager import resources
 from tfcffi.eager.creation import literal_key
 from tfcffi.errors import InvalidArgumentError
-from tfcffi.graph import nest
+from tfcffi.graph import definitions, nest
 from tfcffi.graph.bodies import Body
 from tfcffi.graph.building import READING_FILES, GraphScope, block, is_unseeded, name_after
-from tfcffi.graph.function import to_function
 from tfcffi.graph.graph import Graph
 from tfcffi.graph.operation import Operation, Output
 from tfcffi.graph.spec import Spec
@@ -142,7 +141,7 @@ class Trace(Graph):
         body = Body(self, inputs, outputs, operations, self._reads or self._last_write)
         name = f"__traced_{name_after(self.name)[:64]}_{next(_serials)}"
         function = ConcreteFunction(
-            to_function(body, name, append_hash=True), body=body, library=self._functions
+            definitions.from_body(body, name, append_hash=True), body=body, library=self._functions
         )
         function.captures = self.captures if shared is None else []
         function._is_random, function._is_seeded = self.is_random, self.is_seeded
