@@ -21,8 +21,7 @@ def _mlp(relu: Any, weights: list[Any]) -> Any:
 
 
 def _counting(while_loop: Any) -> Any:
-    """It starts from tensors, since TensorFlow's eager loop would add Python numbers in Python."""
-    return lambda n: while_loop(lambda i, s: i < n, lambda i, s: (i + 1, s + i), (n * 0, n * 0))
+    return lambda n: while_loop(lambda i, s: i < n, lambda i, s: (i + 1, s + i), (0, 0))
 
 
 def rows() -> Iterator[Row]:

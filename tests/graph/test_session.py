@@ -262,7 +262,78 @@ def test_ctrl_c_forks_and_exit_never_hang():
         timeout=60,
     )
     assert result.stdout.split() == ["1", "1", "True", "True"]
-    # TensorFlow 2.18 announces its first session run through a log that no level reaches.
-    notices = ("WARNING: All log messages before absl", "MLIR V1 optimization pass is not enabled")
-    allowed = notices if tfc.tf_version().startswith("2.18") else ()
-    assert all(any(each in line for each in allowed) for line in result.stderr.splitlines())
+    assert result.stderr == ""
+
+
+def test_an_absent_device_fails_only_the_runs_that_need_it(graph):
+    session, near = tfc.Session(graph), ops.Neg(1)
+    with tfc.device("CPU:10"):
+        far = ops.Neg(2, name="far")
+    with tfc.device("/job:localhost/device:CPU:*"):
+        anywhere = ops.Neg(3)
+    inside = tfc.function(lambda x: x.to("CPU:10"))(near)
+    for fetch in (far, inside):
+        with pytest.raises(errors.InvalidArgumentError, match=r"CPU:10.*soft_placement"):
+            session.run(fetch)
+        assert session.run([near, anywhere]) == [-1, -3]
+    with pytest.raises(errors.InvalidArgumentError, match="'far'"):
+        session.partial_run([far], [])
+    assert session.run(far + 1, {far: 5}) == 6
+
+
+PRESSING_CTRL_C = """
+import os, signal, threading, time
+def interrupt(work):
+    threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+    try:
+        work()
+    except KeyboardInterrupt:
+        return
+    raise AssertionError
+with tfc.Graph().as_default() as graph:
+    limit = ops.Placeholder(tfc.int32, ())
+    count = tfc.while_loop(lambda i: i != limit, lambda i: i + 2, 0)
+    negated = -limit
+"""
+
+
+def test_ctrl_c_stops_the_loop_of_a_session_with_no_state():
+    run_python(
+        PRESSING_CTRL_C
+        + """
+session, is_done, seen = tfc.Session(graph), threading.Event(), set()
+call = session.prepare([count], [limit])
+def other():
+    while not is_done.is_set():
+        seen.add(int(session.run(negated, {limit: 1})))
+    seen.add("ended")
+thread = threading.Thread(target=other)
+thread.start()
+for _ in range(3):
+    interrupt(lambda: call(1))
+    assert call(4) == [4]
+is_done.set()
+thread.join()
+assert seen == {-1, "ended"}
+time.sleep(0.3)
+start = time.process_time()
+time.sleep(0.5)
+assert time.process_time() - start < 0.05
+""",
+        timeout=60,
+    )
+
+
+def test_loops_left_by_ctrl_c_neither_lose_state_nor_starve_later_runs():
+    run_python(
+        PRESSING_CTRL_C
+        + """
+with graph.as_default():
+    variable = ops.VariableV2((), tfc.int32)
+session = tfc.Session(graph, inter_op_threads=1)
+session.run(ops.Assign(variable, 7))
+interrupt(lambda: session.run(count, {limit: 1}))
+assert session.run([variable + 1, count], {limit: 4}) == [8, 4]
+""",
+        timeout=60,
+    )

@@ -223,3 +223,38 @@ def test_ctrl_c_ends_an_endless_loop():
         timeout=60,
     )
     assert (result.stdout.split(), result.stderr) == (["4", "4"], "")
+
+
+def test_ctrl_c_returns_from_a_compiled_endless_loop():
+    result = run_python(
+        """
+        import os, signal, threading
+        loop = lambda n: tfc.while_loop(lambda i: i != n, lambda i: i + 2, 0)
+        compiled = tfc.function(loop, jit_compile=True)
+        for function in (compiled, tfc.function(lambda n: compiled(n) * 1)):
+            function(np.int32(2))
+            threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+            try:
+                function(np.int32(1))
+            except KeyboardInterrupt:
+                print(function(np.int32(4)).item(), flush=True)
+        """,
+        timeout=40,
+    )
+    assert result.stdout.split() == ["4", "4"]
+
+
+def test_a_loop_may_work_on_variables_alone():
+    count = tfc.Variable(0)
+
+    def body():
+        count.assign_add(1)
+
+    def loop(limit):
+        tfc.while_loop(lambda: count < limit, body, [])
+
+    loop(3)
+    tfc.function(loop)(5)
+    assert count.item() == 5
+    with pytest.raises(errors.DTypeError, match="lambda"):
+        tfc.while_loop(count < 3, body, [])

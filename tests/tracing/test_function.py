@@ -384,3 +384,39 @@ def test_file_reads_keep_program_order_and_are_never_folded(tmp_path):
         (tmp_path / f"other{number}").touch()
         results = [each.item() for each in rewrite(np.array(str(number + 1)))]
         assert results == [b"%d" % number, b"%d" % (number + 1), number + 2]
+
+
+def test_equal_arguments_of_other_types_get_their_own_traces():
+    class Pair(tuple):
+        pass
+
+    first_key = tfc.function(lambda mapping: next(iter(mapping)))
+    first_item = tfc.function(lambda pair: pair[0])
+    for value, dtype in [(1, tfc.int32), (1.0, tfc.float32), (True, tfc.bool)]:
+        assert first_key({value: None}).dtype is dtype is first_item(Pair([value])).dtype
+
+
+def test_a_method_given_as_an_argument_does_not_keep_its_object():
+    class Layer:
+        def apply(self, x):
+            return -x
+
+    layer, traced = Layer(), tfc.function(lambda method, x: method(x))
+    assert traced.concrete(layer.apply, np.int32(1)) is traced.concrete(layer.apply, np.int32(2))
+    reference = weakref.ref(layer)
+    del layer
+    gc.collect()
+    assert reference() is None
+
+
+def test_it_outlives_the_context_that_it_was_traced_in():
+    traced = tfc.function(lambda: tfc.tensor([2.0, 3.0]) * 2)
+    for _ in range(2):
+        with tfc.Context():
+            assert traced().tolist() == [4, 6]
+
+
+def test_it_traces_again_once_its_concrete_function_is_closed():
+    traced = tfc.function(lambda x: x + 1)
+    traced.concrete(np.int32(0)).close()
+    assert traced(np.int32(1)).item() == 2

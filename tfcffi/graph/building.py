@@ -18,20 +18,19 @@ from tfcffi.core.dtypes import DType
 from tfcffi.core.status import checked
 from tfcffi.dispatch import seeds
 from tfcffi.dispatch.op import Op, naming
-from tfcffi.dispatch.scope import Scope, Settings
+from tfcffi.dispatch.scope import Scope, Settings, using
 from tfcffi.dispatch.typed_op import TypedOp
 from tfcffi.dispatch.values import Operand
 from tfcffi.errors import DTypeError, InvalidArgumentError
 from tfcffi.graph.operation import Operation, Output
+from tfcffi.graph.safeguards import SAFEGUARDS
 
 if TYPE_CHECKING:
     from tfcffi.graph.graph import Graph
 
 MOST_PROTO_BYTES = 2**31 - 1
 _NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_.\-/>]*")
-_IDENTITY, _DEEP_COPY = Op("Identity"), Op("DeepCopy")
-READING_FILES = frozenset({"MatchingFiles", "ReadFile"})
-"""The runtime takes these ops for stateless."""
+_IDENTITY = Op("Identity")
 
 
 class Blocks(NamedTuple):
@@ -120,10 +119,10 @@ class GraphScope(Scope):
             if type(value) is not Output or value.operation.graph is not graph:
                 inputs = [naming(op.name, graph._own, each) for each in op.convert(inputs, self)]
                 break
-        if op.name in READING_FILES and inputs[0].operation.type != "DeepCopy":
-            # A stateful source keeps the optimiser from folding or merging the read.
-            inputs = [self.apply(_DEEP_COPY, inputs)]
         typed = op.typed(tuple([value._dtype for value in inputs]))
+        if safeguard := SAFEGUARDS.get(op.name):
+            with using(self):
+                inputs = safeguard(op, [*inputs])
         operation = naming(op.name, self._add, op, typed, inputs, name)
         # An op with no outputs gives its Operation, to be a target or a control input.
         if operation.outputs or (op.schema.outputs and not op.functions):

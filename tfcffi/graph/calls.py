@@ -19,10 +19,11 @@ from tfcffi.core.caching import remember
 from tfcffi.core.conversion import Array, to_array
 from tfcffi.core.status import shim_exception
 from tfcffi.core.text import buffer_bytes, new_buffer
-from tfcffi.errors import DTypeError, Error, InvalidArgumentError
+from tfcffi.errors import CancelledError, DTypeError, Error, InvalidArgumentError
 from tfcffi.graph import rewriting
-from tfcffi.graph.blocking import ways_to_block
+from tfcffi.graph.needs import Needs
 from tfcffi.graph.operation import Operation, Output
+from tfcffi.graph.session_state import unheeded
 
 if TYPE_CHECKING:
     from tfcffi.graph.session import Session
@@ -96,16 +97,18 @@ class Call:
             "num_fetches": len(fetches),
             "num_targets": len(targets),
         }
-        self._revision = -1
+        self._call: tuple[Pointer, Pointer, int] = _NULL, _NULL, -1
         self._feed_dtypes = [_plain(each.dtype) for each in feeds]
         self._feed_shapes = [each.shape for each in feeds]
         # For each set of fed shapes: the shim's layout, and the shapes that were fetched last.
         self._layouts: dict[tuple[Any, ...], tuple[Pointer, list[Any]]] = {}
         self._ends = ends = [*(each.operation for each in fetches), *targets]
         self._is_idle = not (ends or partial)  # The runtime refuses that too.
-        loops, waits = ways_to_block(ends, feeds)
-        waits = waits or bool(session._target or partial)
-        self._can_block = loops or waits
+        needs = Needs(ends, feeds)
+        if session._only_devices:
+            needs.require_among(session._only_devices)
+        waits = needs.waits or bool(session._target or partial)
+        self._can_block = waits or needs.loops
         self._given_options = options
         self._usual_options = self._options = new_buffer(options) if options else _NULL
         # A run on the calling thread cannot time out.
@@ -115,9 +118,9 @@ class Call:
     def __call__(self, *values: Any, metadata: Any = None) -> list[Array]:
         """Run, and fill the RunMetadata message `metadata` if one is given."""
         held = self._state.pointer or self._state.refuse()
-        if self._revision != rewriting.revision:
-            self._describe(held)
         call = self._call
+        if call[2] != rewriting.revision or call[0].session != held:
+            call = self._call = self._describe(held)
         if len(values) != len(self._feed_dtypes):
             names = [each.name for each in self.feeds]
             raise DTypeError(f"Expected a value for each of {names}, got {len(values)}")
@@ -137,17 +140,25 @@ class Call:
             memory.append(_from_buffer(array) if room else _NULL)
         unfit = _new(_TENSORS, len(rooms))
         report = _NULL if metadata is None else _room_for(metadata)
-        options = _on_this_thread(self._given_options) if _stays_on_thread() else self._options
-        start = perf_counter()
-        if self._is_idle:
-            left: Any = None
-        elif self._can_block:
-            arguments = call[0], options, self._partial, layout, memory, unfit, report
-            left = self._state.wait_for(self._run_unheeded, (held, call), arguments)
+        if _stays_on_thread():
+            options = _on_this_thread(self._given_options)
         else:
-            left = _run(call[0], options, self._partial, layout, memory, unfit, report)
-            if left:
-                left = self._outcome(left, unfit)
+            options = self._quick_options if unheeded else self._options
+        start = perf_counter()
+        try:
+            if self._is_idle:
+                left: Any = None
+            elif self._can_block:
+                arguments = call[0], options, self._partial, layout, memory, unfit, report
+                left = self._state.wait_for(self._run_unheeded, (held, call), arguments)
+            else:
+                left = _run(call[0], options, self._partial, layout, memory, unfit, report)
+                if left:
+                    left = self._outcome(left, unfit)
+        except CancelledError:
+            if self._state.pointer is held or self._state.pointer is None:
+                raise
+            return self(*values, metadata=metadata)  # Ctrl-C has replaced a session with no state.
         is_quick = perf_counter() - start < _QUICK_SECONDS
         self._options = self._quick_options if is_quick else self._usual_options
         if left:
@@ -160,7 +171,7 @@ class Call:
             metadata.ParseFromString(buffer_bytes(report))
         return results
 
-    def _describe(self, session: Pointer) -> None:
+    def _describe(self, session: Pointer) -> tuple[Pointer, Pointer, int]:
         """The runtime keeps an optimised graph for each list of targets, repeats included."""
         revision, seen = rewriting.revision, self._state.revisions
         if revision not in seen:
@@ -168,8 +179,7 @@ class Call:
         repeats = [] if self._partial else self._ends[-1:] * seen.index(revision)
         targets = _new("TF_Operation *[]", [each._pointer for each in (*self.targets, *repeats)])
         fields = {**self._fields, "targets": targets, "num_targets": len(targets)}
-        self._call = _new("tfcffi_call *", {"session": session, **fields}), targets
-        self._revision = revision
+        return _new("tfcffi_call *", {"session": session, **fields}), targets, revision
 
     def _run_unheeded(self, held: object, arguments: tuple[Any, ...]) -> Any:
         """Owns all that the run needs and makes, since its caller may leave on Ctrl-C."""

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tfcffi import ops, protos
-from tfcffi.capi import ffi, lib
+from tfcffi.capi import ffi, interrupts, lib
 from tfcffi.capi.ownership import Closeable, Pointer
 from tfcffi.core import attrs as attr_values
 from tfcffi.core import shapes
@@ -30,6 +31,7 @@ from tfcffi.errors import (
 from tfcffi.graph import bodies, definitions, rewriting
 from tfcffi.graph.bodies import Body
 from tfcffi.graph.graph import Graph
+from tfcffi.graph.needs import LOOPING
 from tfcffi.graph.operation import Operation, Output
 from tfcffi.graph.registrations import Registrations
 from tfcffi.graph.spec import Spec, common_shape
@@ -198,7 +200,8 @@ class Function(Closeable):
     def set_attr(self, name: str, value: Any) -> None:
         """Set one of its own attrs, before it is first used."""
         self._refuse_if_shared()
-        vars(self).pop("_is_compiled", None)
+        for cached in ("_is_compiled", "_shortcut"):
+            vars(self).pop(cached, None)
         data = attr_values.encode(name, None, value).SerializeToString()
         checked(lib.TF_FunctionSetAttrValueProto, self.pointer, c_string(name), data, len(data))
 
@@ -328,7 +331,11 @@ class Function(Closeable):
             op = self._ops.get(key) or self._op_for(key)
         else:
             op = self.op
-        results = scope.apply(op, values, name)
+        if scope.is_eager and self._has_compiled_loop:  # Nothing cancels it.
+            run = contextvars.copy_context().run
+            results = interrupts.in_background(run, scope.apply, op, values, name)
+        else:
+            results = scope.apply(op, values, name)
         if type(results) is Tensor:
             return [results]
         return [] if type(results) is Operation else flatten(results)
@@ -365,6 +372,12 @@ class Function(Closeable):
     @functools.cached_property
     def _is_compiled(self) -> bool:
         return bool(self.attrs.get("_XlaMustCompile"))
+
+    @functools.cached_property
+    def _has_compiled_loop(self) -> bool:
+        compiled = [each for each in self._reachable() if each._is_compiled]
+        types = {name for one in compiled for each in one._reachable() for name in each._op_types}
+        return any(map(LOOPING.search, types))
 
     def replay(self, inputs: Sequence[Any]) -> list[Any]:
         """Apply its body op by op in the current scope, and return the flat outputs.

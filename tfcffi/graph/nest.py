@@ -13,6 +13,16 @@ Structure: TypeAlias = Any
 """Hashable. None for a leaf; otherwise a container's type, its keys and its items' structures."""
 
 MAX_DEPTH = 100
+_ONLY_TEXT = frozenset({str})
+
+
+class _TypedKeys(tuple[Any, ...]):
+    """A dict's keys, for which 1, 1.0 and True make different structures."""
+
+    __hash__ = tuple.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return super().__eq__(other) is True and repr(self) == repr(other)
 
 
 @functools.lru_cache(maxsize=512)
@@ -46,6 +56,8 @@ def _collect(value: Any, leaves: list[Any], depth: int) -> Structure:
     if depth > MAX_DEPTH:
         raise InvalidArgumentError(f"Values are nested more than {MAX_DEPTH} deep")
     maker, keys, items = _open(value)
+    if keys and not _ONLY_TEXT.issuperset(map(type, keys)):
+        keys = _TypedKeys(keys)
     return maker, keys, tuple([_collect(item, leaves, depth + 1) for item in items])
 
 

@@ -2,94 +2,40 @@
 
 from __future__ import annotations
 
-import contextlib
-import threading
+import functools
 import weakref
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NoReturn
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from tfcffi import protos
-from tfcffi.capi import ffi, interrupts, lib, process
+from tfcffi.capi import ffi, lib, process
 from tfcffi.capi.ownership import Closeable, Pointer, own
 from tfcffi.core.caching import remember
 from tfcffi.core.configs import config_bytes
 from tfcffi.core.devices import Device, take_device_list
 from tfcffi.core.status import checked
-from tfcffi.core.text import c_string
-from tfcffi.errors import ClosedError, DTypeError, Error
-from tfcffi.graph import nest, rewriting
+from tfcffi.errors import DTypeError
+from tfcffi.graph import nest
 from tfcffi.graph.calls import Call, milliseconds
 from tfcffi.graph.graph import Graph
+from tfcffi.graph.needs import Needs
 from tfcffi.graph.operation import Operation, Output, several
+from tfcffi.graph.session_state import (
+    SessionState,
+    open_session,
+    owned,
+    session_options,
+    spend_notice,
+)
 
 Element = Operation | Output | str
-_EXIT_WAIT_SECONDS = 10
 
 
-def session_options(config: bytes = b"", target: str = "") -> Pointer:
-    """An owned TF_SessionOptions, for a config from `config_bytes`."""
-    options = own(lib.TF_NewSessionOptions(), lib.TF_DeleteSessionOptions)
-    lib.TF_SetTarget(options, c_string(target))
-    config = rewriting.for_passes(config).SerializeToString()
-    checked(lib.TF_SetConfig, options, config, len(config))
-    return options
-
-
-def _delete(pointer: Pointer) -> None:
-    with contextlib.suppress(Error):
-        checked(lib.TF_CloseSession, pointer)
-    checked(lib.TF_DeleteSession, pointer)
-
-
-class _State:
-    """What a session shares with its calls, which therefore keep it open."""
-
-    def __init__(self, pointer: Pointer) -> None:
-        self.pointer = pointer
-        # The revisions of the graph passes that this session has run under.
-        self.revisions: list[int] = []
-        self._running: set[Any] = set()
-        _states.add(self)
-
-    def refuse(self) -> NoReturn:
-        raise ClosedError("This Session is closed")
-
-    def wait_for(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Only closing a session cancels a run, so Ctrl-C leaves it going on another thread."""
-        process.refuse_after_fork()
-        return interrupts.in_background(self._counted, function, arguments)
-
-    def _counted(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        running = threading.Lock()
-        with running:
-            self._running.add(running)
-            try:
-                return function(*arguments)
-            finally:
-                self._running.discard(running)
-
-    def close(self) -> None:
-        pointer, self.pointer = self.pointer, None
-        if pointer and not process.is_forked():
-            checked(lib.TF_CloseSession, pointer)
-
-    def end_runs(self) -> None:
-        if self._running:
-            with contextlib.suppress(Error):
-                self.close()
-            for running in list(self._running):
-                running.acquire(timeout=_EXIT_WAIT_SECONDS)
-
-
-_states: weakref.WeakSet[_State] = weakref.WeakSet()
-
-
-def _end_runs() -> None:
-    for state in list(_states):
-        state.end_runs()
-
-
-process.before_exit(_end_runs)
+def _open_if_stateless(reference: weakref.ref[Graph], options: Pointer) -> Pointer:
+    graph = reference()
+    if graph is None or graph.closed or Needs(graph.operations, ()).has_state:
+        return None
+    return open_session(graph.pointer, options)
 
 
 class Session(Closeable):
@@ -101,7 +47,8 @@ class Session(Closeable):
         cpu_devices: How many logical CPU devices there are.
         intra_op_threads: The threads that one kernel may use; fixed once for a process.
         inter_op_threads: The threads that run kernels side by side.
-        soft_placement: Use another device when the chosen one is absent or lacks the kernel.
+        soft_placement: Use another device when the chosen one is absent. In this process, one
+            that lacks the kernel is always replaced.
         config: A ConfigProto, which the other arguments override.
     """
 
@@ -121,23 +68,37 @@ class Session(Closeable):
         config = config_bytes(
             config, cpu_devices, intra_op_threads, inter_op_threads, soft_placement
         )
-        options = session_options(config, target)
+        settings = protos.parse(config, "ConfigProto")
+        # The runtime places the whole graph, so one absent device would fail every run.
+        is_strict = not (settings.allow_soft_placement or target)
+        settings.allow_soft_placement |= is_strict
+        options = session_options(settings.SerializeToString(), target)
         process.start_runtime()
-        self._take(checked(lib.TF_NewSession, graph.pointer, options), graph, config, target)
+        if not target:
+            spend_notice(config)
+        state = SessionState(open_session(graph.pointer, options))
+        self._take(state, graph, config, target)
+        if is_strict:
+            self._only_devices = self.devices()
+        if not target:
+            state.fresh = functools.partial(_open_if_stateless, weakref.ref(graph), options)
 
     @classmethod
     def adopt(cls, pointer: Pointer, graph: Graph, config: bytes = b"") -> Session:
         """Take over a TF_Session that the C API opened on `graph.pointer` with this config."""
         session = cls.__new__(cls)
-        session._take(pointer, graph, config, "")
+        session._take(SessionState(owned(pointer, graph.pointer)), graph, config, "")
         return session
 
-    def _take(self, pointer: Pointer, graph: Graph, config: bytes, target: str) -> None:
-        self.graph, self._target = graph, target
-        self._pointer = own(pointer, _delete, graph.pointer)
-        self._state = _State(self._pointer)
+    def _take(self, state: SessionState, graph: Graph, config: bytes, target: str) -> None:
+        self._state, self.graph, self._target = state, graph, target
         self._has_timeout = protos.parse(config, "ConfigProto").operation_timeout_in_ms > 0
+        self._only_devices: list[Device] | None = None
         self._calls: dict[Any, tuple[Call, list[bool] | None]] = {}
+
+    @property
+    def _pointer(self) -> Pointer:  # type: ignore[override]
+        return self._state.pointer
 
     def prepare(
         self,
@@ -235,7 +196,6 @@ class Session(Closeable):
 
     def close(self) -> None:
         """Cancel the runs in progress, refuse new ones, and free the variables."""
-        super().close()
         self._calls.clear()
         self._state.close()
 
@@ -248,6 +208,7 @@ class PartialRun(Closeable):
 
     def __init__(self, session: Session, whole: Call) -> None:
         self._session = session
+        session._state.fresh = lambda: None  # The steps so far are state.
         fields, handle = whole._fields, ffi.new("char **")
         lists = [(fields[each], fields[f"num_{each}"]) for each in ("feeds", "fetches", "targets")]
         checked(lib.TF_SessionPRunSetup, session.pointer, *lists[0], *lists[1], *lists[2], handle)

@@ -1,6 +1,7 @@
 """The arguments of a traced function: which are tensors, and what tells the others apart."""
 
 import reprlib
+import types
 import weakref
 from typing import Any
 
@@ -34,6 +35,11 @@ def python_key(leaf: Any, mortal: list[Any]) -> Any:
         return kind, frozenset([python_key(each, mortal) for each in leaf])
     if kind is slice:
         return kind, *(python_key(each, mortal) for each in (leaf.start, leaf.stop, leaf.step))
+    if kind is types.MethodType and can_refer_weakly(leaf.__self__):
+        mortal.append(leaf.__self__)
+        return kind, python_key(leaf.__func__, mortal), id(leaf.__self__)
+    if isinstance(leaf, tuple):  # (1,) equals (1.0,).
+        return kind, *(python_key(each, mortal) for each in leaf)
     if kind.__hash__ is object.__hash__ and can_refer_weakly(leaf):
         mortal.append(leaf)
         return kind, id(leaf)

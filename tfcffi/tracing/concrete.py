@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfcffi.dispatch.scope import active_scope
+from tfcffi.eager.context import Context
 from tfcffi.eager.scope import EagerScope
 from tfcffi.eager.tensor import Tensor
 from tfcffi.graph import nest
@@ -19,6 +20,8 @@ class ConcreteFunction(Function):
 
     _is_random: bool
     _is_seeded: bool
+    # The contexts of its captures that were open when it was traced.
+    _contexts: set[Context]
     # The results' structure, and which of its leaves are values rather than None.
     _layout: tuple[nest.Structure, list[bool]]
 

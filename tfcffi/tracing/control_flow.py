@@ -37,6 +37,12 @@ def _predicate(value: Any, what: str) -> Any:
     return ops.Reshape(value, ())
 
 
+def _require_functions(what: str, *functions: Any) -> None:
+    for function in functions:
+        if not callable(function):
+            raise DTypeError(f"{what} is a function, got {type(function).__name__}; use `lambda`")
+
+
 def _scope_of(values: Iterable[Any]) -> contextlib.AbstractContextManager[None]:
     """Outside `as_default`, a symbolic value decides which graph is being built."""
     scope = current_scope()
@@ -69,9 +75,7 @@ def cond(pred: Any, true_function: Callable[[], Any], false_function: Callable[[
     If `pred` is symbolic both are traced, but only one runs. They must then return the same
     structure and dtypes; shapes may differ.
     """
-    for function in (true_function, false_function):
-        if not callable(function):
-            raise DTypeError(f"A branch is a function, got {type(function).__name__}; use `lambda`")
+    _require_functions("A branch", true_function, false_function)
     with _scope_of([pred]):
         if type(pred) is not bool:
             pred = _predicate(pred, "The predicate")
@@ -126,15 +130,16 @@ def while_loop(cond: Callable[..., Any], body: Callable[..., Any], values: Any) 
     `values` is a list or tuple of tensors, which may be nested; anything else is the one argument.
     Each keeps its dtype. Its shape may change, and in a graph the sizes that do become unknown.
     """
+    _require_functions("A loop's condition or body", cond, body)
     loop = _Loop(cond, body, values)
     with _scope_of(loop.initial):
         flat = [as_value(each) for each in loop.initial]
         going = None
         if current_scope().is_eager:
-            while type(going := loop.test(*flat)) is Tensor:
+            while type(going := loop.test(flat)) is Tensor:
                 if not going.numpy():
                     return nest.pack(loop.structure, flat)
-                flat = loop.step(*flat)
+                flat = loop.step(flat)
         with _scope_of([going]):  # The condition may have used a graph's values.
             return nest.pack(loop.structure, _symbolic_loop(loop, flat))
 
@@ -148,30 +153,36 @@ class _Loop:
         self._is_sequence = isinstance(values, _SEQUENCES)
         self._is_flat = self._is_sequence and not any(self.structure[2])
 
-    def _arguments(self, flat: Sequence[Any]) -> Any:
-        if self._is_flat:
-            return flat
+    def _nested(self, flat: Sequence[Any]) -> Any:
         packed = nest.pack(self.structure, flat)
         return packed if self._is_sequence else [packed]
 
-    def test(self, *flat: Any) -> Any:
-        return _predicate(self._cond(*self._arguments(flat)), "The loop's condition")
+    def test(self, flat: Sequence[Any]) -> Any:
+        going = self._cond(*(flat if self._is_flat else self._nested(flat)))
+        return _predicate(going, "The loop's condition")
 
-    def step(self, *flat: Any) -> list[Any]:
-        results = self._body(*self._arguments(flat))
-        is_sequence = isinstance(results, _SEQUENCES)
-        if self._is_sequence and not is_sequence and len(self.structure[2]) == 1:
-            results = [results]
-        if not (self._is_flat and is_sequence and len(results) == len(flat)):
-            results = nest.flatten_as(self.structure, results, "The loop body's result")
-        results = list(results)
+    def step(self, flat: Sequence[Any]) -> list[Any]:
+        results = self._body(*(flat if self._is_flat else self._nested(flat)))
+        if self._is_flat and type(results) in _SEQUENCES and len(results) == len(flat):
+            results = [*results]
+        else:
+            results = self._flattened(results)
         for position, old in enumerate(flat):
-            new, dtype = results[position], old.dtype
-            if type(new) is not Tensor:
-                new = results[position] = as_value(new, dtype)
-            if new.dtype is not dtype:
-                raise DTypeError(f"Loop value {position} is {dtype}, but becomes {new.dtype}")
+            new = results[position]
+            if type(new) is Tensor is type(old) and new._kind is old._kind:
+                continue
+            new = results[position] = as_value(new, old.dtype)
+            if new.dtype is not old.dtype:
+                raise DTypeError(f"Loop value {position} is {old.dtype}, but becomes {new.dtype}")
         return results
+
+    def _flattened(self, results: Any) -> list[Any]:
+        if results is None and not self.initial:
+            return []
+        is_bare = self._is_sequence and not isinstance(results, _SEQUENCES)
+        if is_bare and len(self.structure[2]) == 1:
+            results = [results]
+        return nest.flatten_as(self.structure, results, "The loop body's result")
 
 
 def _covering(old: Spec, new: Spec) -> Spec:
@@ -184,13 +195,13 @@ def _symbolic_loop(loop: _Loop, values: list[Any]) -> list[Any]:
     while True:  # Each round knows less, until the body keeps to the specs that it is given.
         body = Trace("while_body")
         arguments = [body.argument(each) for each in specs]
-        results = [body.value(each) for each in body.run(loop.step, *arguments)]
+        results = [body.value(each) for each in body.run(loop.step, arguments)]
         wider = [_covering(old, new.spec) for old, new in zip(specs, results, strict=True)]
         if [*map(vars, wider)] == [*map(vars, specs)]:
             break
         specs = wider
     condition = Trace("while_cond")
-    going = condition.value(condition.run(loop.test, *map(condition.argument, specs)))
+    going = condition.value(condition.run(loop.test, [*map(condition.argument, specs)]))
     shared = _shared_captures(body, condition)
     functions: dict[str, Function] = {
         "cond": condition.finish([condition.after_effects(going)], shared),

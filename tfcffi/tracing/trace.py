@@ -21,9 +21,10 @@ from tfcffi.eager.creation import literal_key
 from tfcffi.errors import InvalidArgumentError
 from tfcffi.graph import definitions, nest
 from tfcffi.graph.bodies import Body
-from tfcffi.graph.building import READING_FILES, GraphScope, block, is_unseeded, name_after
+from tfcffi.graph.building import GraphScope, block, is_unseeded, name_after
 from tfcffi.graph.graph import Graph
 from tfcffi.graph.operation import Operation, Output
+from tfcffi.graph.safeguards import READING_FILES
 from tfcffi.graph.spec import Spec
 from tfcffi.tracing import garbage
 from tfcffi.tracing.concrete import ConcreteFunction
@@ -144,6 +145,8 @@ class Trace(Graph):
             definitions.from_body(body, name, append_hash=True), body=body, library=self._functions
         )
         function.captures = self.captures if shared is None else []
+        contexts = {each.context for each in function.captures if type(each) is not Output}
+        function._contexts = {each for each in contexts if not each.closed}
         function._is_random, function._is_seeded = self.is_random, self.is_seeded
         function._layout = nest.flatten([None] * len(outputs))[1], [True] * len(outputs)
         if jit_compile:

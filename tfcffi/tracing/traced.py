@@ -83,8 +83,13 @@ class TracedFunction:
 
     def _cached(self, key: Any) -> ConcreteFunction | None:
         concrete = self._traces.get(key)
+        if concrete is None or concrete._pointer is None:
+            return None
+        for context in concrete._contexts:
+            if context.closed:  # The Python code may make or find those tensors anew.
+                return None
         # Two calls in one graph would each start the same sequence of random numbers.
-        if concrete and concrete._is_seeded and not (active_scope() or current_scope()).is_eager:
+        if concrete._is_seeded and not (active_scope() or current_scope()).is_eager:
             return None
         return concrete
 

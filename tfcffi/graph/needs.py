@@ -1,0 +1,66 @@
+"""What a run involves: loops, waits, state and devices."""
+
+import re
+import reprlib
+from collections.abc import Iterable, Sequence
+
+from tfcffi.core import device_names, registry
+from tfcffi.eager import plan
+from tfcffi.errors import InvalidArgumentError
+from tfcffi.graph.bodies import needed
+from tfcffi.graph.operation import Operation, Output
+
+LOOPING = re.compile("While$|^For$|LoopCond")
+_WAITING = re.compile(
+    f"Barrier|RemoteCall|Dataset|{plan._BLOCKING.pattern}"
+    f"|{plan._BLOCKING_PAST_CANCELLATION.pattern}"
+)
+# These are marked stateful for their functions' sake, or to keep them from being optimised away.
+_KEEPING_NOTHING = {"Assert", "Case", "DeepCopy", "If", "StatefulPartitionedCall", "While"}
+
+
+class Needs:
+    """The operations and functions that running `ends` takes, when `fed` have values."""
+
+    def __init__(self, ends: Iterable[Operation], fed: Iterable[Output]) -> None:
+        self._operations = needed(ends, fed)
+        called = {each for operation in self._operations for each in operation.functions}
+        self._functions = {each for function in called for each in function._reachable()}
+        self._types = {operation.type for operation in self._operations}.union(
+            *(each._op_types for each in self._functions)
+        ) - {each.name for each in self._functions}
+
+    @property
+    def loops(self) -> bool:
+        """Whether it has a loop, which might never end."""
+        return any(map(LOOPING.search, self._types))
+
+    @property
+    def waits(self) -> bool:
+        """Whether it may wait for something else to happen."""
+        return any(map(_WAITING.search, self._types))
+
+    @property
+    def has_state(self) -> bool:
+        """Whether a session may keep anything from one such run to the next."""
+        return any(registry.schema(name).is_stateful for name in self._types - _KEEPING_NOTHING)
+
+    def require_among(self, devices: Sequence[str]) -> None:
+        """Raise if anything asks for a device that is none of these."""
+        askers = [(each.device, each.name) for each in self._operations]
+        askers += [(device, each.name) for each in self._functions for device in each._uses.devices]
+        for wanted in sorted({device for device, _ in askers if device}):
+            if not any(_is_match(wanted, each) for each in devices):
+                names = sorted(name for device, name in askers if device == wanted)
+                raise InvalidArgumentError(
+                    f"The device {wanted} is asked for by {reprlib.repr(names)}, but the session "
+                    f"has only {', '.join(devices)}. Pass `soft_placement=True` to use one of those"
+                )
+
+
+def _is_match(wanted: str, device: str) -> bool:
+    present = device_names.parts(device)
+    return all(
+        f"{present[key]}:".startswith(f"{value}:".removesuffix("*:"))
+        for key, value in device_names.parts(wanted.replace("/job:*", "")).items()
+    )
