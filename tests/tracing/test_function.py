@@ -420,3 +420,16 @@ def test_it_traces_again_once_its_concrete_function_is_closed():
     traced = tfc.function(lambda x: x + 1)
     traced.concrete(np.int32(0)).close()
     assert traced(np.int32(1)).item() == 2
+
+
+def test_a_variable_goes_by_reference_from_a_thread_that_the_trace_starts():
+    scale = tfc.Variable(1.0)
+
+    @tfc.function
+    def scaled(x):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(lambda: [x * scale, scale * x, ops.Mul(x, scale)]).result()
+
+    scaled(np.float32(2))
+    scale.assign(3.0)
+    assert [each.item() for each in scaled(np.float32(2))] == [6, 6, 6]

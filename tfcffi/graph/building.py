@@ -18,7 +18,7 @@ from tfcffi.core.dtypes import DType
 from tfcffi.core.status import checked
 from tfcffi.dispatch import seeds
 from tfcffi.dispatch.op import Op, naming
-from tfcffi.dispatch.scope import Scope, Settings, using
+from tfcffi.dispatch.scope import Scope, Settings, current_scope, using
 from tfcffi.dispatch.typed_op import TypedOp
 from tfcffi.dispatch.values import Operand
 from tfcffi.errors import DTypeError, InvalidArgumentError
@@ -117,6 +117,9 @@ class GraphScope(Scope):
         graph = self.graph
         for value in inputs:
             if type(value) is not Output or value.operation.graph is not graph:
+                if current_scope().is_eager:  # A variable would be read now, and once for all.
+                    with using(self):
+                        return self.apply(op, inputs, name)
                 inputs = [naming(op.name, graph._own, each) for each in op.convert(inputs, self)]
                 break
         typed = op.typed(tuple([value._dtype for value in inputs]))

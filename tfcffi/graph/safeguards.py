@@ -6,6 +6,7 @@ value that only a run will know.
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from tfcffi import ops, protos
 from tfcffi.core import shapes
@@ -13,7 +14,7 @@ from tfcffi.dispatch import preconditions
 from tfcffi.dispatch.op import Op
 from tfcffi.graph.operation import Output
 
-Safeguard = Callable[[Op, list[Output]], Sequence[Output]]
+Safeguard = Callable[[Op, list[Output]], Sequence[Any]]
 """Gives the inputs to use instead. It adds ops to the current scope."""
 
 READING_FILES = frozenset({"MatchingFiles", "ReadFile"})
@@ -22,12 +23,12 @@ READING_FILES = frozenset({"MatchingFiles", "ReadFile"})
 _ORDERINGS = ("Greater", "GreaterEqual", "Less", "LessEqual")
 
 
-def _read_each_time(op: Op, inputs: list[Output]) -> Sequence[Output]:
+def _read_each_time(op: Op, inputs: list[Output]) -> Sequence[Any]:
     """A stateful source keeps the optimiser from folding or merging the read."""
     return inputs if inputs[0].operation.type == "DeepCopy" else [ops.DeepCopy(inputs[0])]
 
 
-def _keep_negation(op: Op, inputs: list[Output]) -> Sequence[Output]:
+def _keep_negation(op: Op, inputs: list[Output]) -> Sequence[Any]:
     """The optimiser would turn `~(a < b)` into `a >= b`, which differs for NaN."""
     source = inputs[0].operation
     if source.type in _ORDERINGS and source.inputs[0].dtype.category == "float":
@@ -35,7 +36,7 @@ def _keep_negation(op: Op, inputs: list[Output]) -> Sequence[Output]:
     return inputs
 
 
-def _refuse_zero_length(op: Op, inputs: list[Output]) -> Sequence[Output]:
+def _refuse_zero_length(op: Op, inputs: list[Output]) -> Sequence[Any]:
     """The kernel aborts on a length of zero, but refuses a negative one."""
     signal, lengths = inputs
     known = lengths.constant_value()
@@ -44,7 +45,7 @@ def _refuse_zero_length(op: Op, inputs: list[Output]) -> Sequence[Output]:
     return [signal, ops.SelectV2(ops.Equal(lengths, 0), -1, lengths)]
 
 
-def _match_batches(op: Op, inputs: list[Output]) -> Sequence[Output]:
+def _match_batches(op: Op, inputs: list[Output]) -> Sequence[Any]:
     handle, indices = inputs
     count = op.attrs.get("batch_dims", 0)
     if count <= 0 or indices.shape is None or None not in indices.shape[:count]:
@@ -56,7 +57,7 @@ def _match_batches(op: Op, inputs: list[Output]) -> Sequence[Output]:
     return [handle, ops.EnsureShape(indices, (*shape[:count], *indices.shape[count:]))]
 
 
-def _ensure_ranks(ranks: Sequence[str], op: Op, inputs: list[Output]) -> Sequence[Output]:
+def _ensure_ranks(ranks: Sequence[str], op: Op, inputs: list[Any]) -> Sequence[Any]:
     if not op.schema.has_list_inputs:
         for position, rank in enumerate(ranks):
             value = inputs[position]

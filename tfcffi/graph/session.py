@@ -52,6 +52,9 @@ class Session(Closeable):
         config: A ConfigProto, which the other arguments override.
     """
 
+    # Set if a run that asks for any other device is to be refused.
+    _only_devices: list[Device] | None = None
+
     def __init__(
         self,
         graph: Graph,
@@ -93,11 +96,10 @@ class Session(Closeable):
     def _take(self, state: SessionState, graph: Graph, config: bytes, target: str) -> None:
         self._state, self.graph, self._target = state, graph, target
         self._has_timeout = protos.parse(config, "ConfigProto").operation_timeout_in_ms > 0
-        self._only_devices: list[Device] | None = None
         self._calls: dict[Any, tuple[Call, list[bool] | None]] = {}
 
     @property
-    def _pointer(self) -> Pointer:  # type: ignore[override]
+    def _pointer(self) -> Pointer:
         return self._state.pointer
 
     def prepare(
