@@ -35,7 +35,7 @@ def requirements() -> list[str]:
     extras = [
         each
         for name, listed in PROJECT["optional-dependencies"].items()
-        if name not in ("benchmarks", "lint")
+        if name not in ("benchmarks", "lint", "matrix")
         for each in listed
     ]
     return [
@@ -56,6 +56,16 @@ def requirements() -> list[str]:
 )
 def tests(session: nox.Session, tensorflow: str) -> None:
     """Test the wheel on one release. Arguments after `--` go to pytest."""
+    test_wheel(session, tensorflow)
+
+
+@nox.session(default=False)
+def oldest(session: nox.Session) -> None:
+    """Test the wheel on the oldest release, with whichever Python runs nox, up to 3.12."""
+    test_wheel(session, "2.18")
+
+
+def test_wheel(session: nox.Session, tensorflow: str) -> None:
     pin = "" if tensorflow == "newest" else f"=={tensorflow}.*"
     # The tests import TensorFlow's Python as a reference, and 2.20's fails on later NumPy.
     limits = ["numpy<2.4"] if tensorflow == "2.20" else []

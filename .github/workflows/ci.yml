@@ -16,9 +16,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: |
-            3.10
-            3.13
+          python-version: "3.12"
       - run: .ci/run
 
   wheels:
