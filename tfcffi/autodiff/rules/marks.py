@@ -18,10 +18,10 @@ def _identity_n(op: Forward, *seeds: Any) -> Any:
     if "_gradient_layout" not in attrs:
         return seeds
     results, answered, inputs = attrs["_gradient_layout"]
-    if "_gradient_failure" in attrs:
-        raise NoGradientError(attrs["_gradient_failure"].decode())
     if any(op.needs[results + answered : results + inputs]):
         raise NoGradientError(attrs["_gradient_unanswered"].decode())
+    if "_gradient_failure" in attrs:
+        raise NoGradientError(attrs["_gradient_failure"].decode())
     arguments = [*filled(seeds[:results], op.inputs[:results]), *op.inputs[results + inputs :]]
     gives = attrs["_gradient_gives"]
     gradients = dict(zip(gives, function_in(op.op, "_gradient").call(arguments), strict=True))
