@@ -258,3 +258,29 @@ def test_a_loop_may_work_on_variables_alone():
     assert count.item() == 5
     with pytest.raises(errors.DTypeError, match="lambda"):
         tfc.while_loop(count < 3, body, [])
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tfc.function], ids=["eager", "traced"])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: tfc.cond(True, lambda: 2.0, lambda: 0.0),
+        lambda: tfc.while_loop(lambda x: x < 1, lambda x: x, 2.0),
+        lambda: tfc.while_loop(lambda x: x < 1, lambda x: 2.0, 0.0),
+    ],
+)
+def test_watching_a_result_does_not_watch_equal_literals(wrap, make):
+    def slope():
+        x = make()
+        with tfc.GradientTape() as tape:
+            tape.watch(x)
+            y = x * 2.0 + ops.Identity(2.0)
+        return tape.gradient(y, x)
+
+    assert wrap(slope)().item() == 2
+
+
+def test_a_traced_loop_takes_a_condition_that_is_known_already():
+    never = tfc.tensor(False)
+    traced = tfc.function(lambda x: tfc.while_loop(lambda x: never, lambda x: x + 1, x))
+    assert traced(np.int32(3)).item() == 3

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tfcffi import ops
+from tfcffi.capi import ffi, lib
 from tfcffi.core import dtypes
+from tfcffi.core.dtypes import DType
 from tfcffi.dispatch.op import Op
 from tfcffi.dispatch.scope import current_scope, using
 from tfcffi.dispatch.typed_op import flatten
@@ -20,6 +22,8 @@ from tfcffi.graph.spec import Spec, common_shape
 from tfcffi.tracing.trace import Trace, is_value, spec_of
 
 _SEQUENCES = list, tuple
+_BOOL, _NULL = dtypes.bool_.number, ffi.NULL
+_read_rank, _read_bytes = lib.tfcffi_handle_shape, lib.tfcffi_handle_to_bytes
 
 
 def _predicate(value: Any, what: str) -> Any:
@@ -65,8 +69,15 @@ def _shared_captures(*traces: Trace) -> list[Any]:
     return list(dict.fromkeys(value for each in traces for value in each.captures))
 
 
+def _as_own(leaf: Any, dtype: DType | None = None) -> Any:
+    """Scopes share their small constants, so a tape that watched one would watch its every use."""
+    value = as_value(leaf, dtype)
+    is_watchable = value.dtype.is_floating or value.dtype.is_complex
+    return ops.Identity(value) if is_watchable and not isinstance(leaf, Operand) else value
+
+
 def _as_result(leaf: Any) -> Any:
-    return as_value(leaf) if is_value(leaf) else None
+    return _as_own(leaf) if is_value(leaf) else None
 
 
 def cond(pred: Any, true_function: Callable[[], Any], false_function: Callable[[], Any]) -> Any:
@@ -133,13 +144,13 @@ def while_loop(cond: Callable[..., Any], body: Callable[..., Any], values: Any) 
     _require_functions("A loop's condition or body", cond, body)
     loop = _Loop(cond, body, values)
     with _scope_of(loop.initial):
-        flat = [as_value(each) for each in loop.initial]
+        flat = [_as_own(each) for each in loop.initial]
         going = None
         if current_scope().is_eager:
-            while type(going := loop.test(flat)) is Tensor:
-                if not going.numpy():
-                    return nest.pack(loop.structure, flat)
+            while (going := loop.test(flat)) is True:
                 flat = loop.step(flat)
+            if going is False:
+                return nest.pack(loop.structure, flat)
         with _scope_of([going]):  # The condition may have used a graph's values.
             return nest.pack(loop.structure, _symbolic_loop(loop, flat))
 
@@ -148,7 +159,7 @@ class _Loop:
     """A loop's two functions over flat values, with their results checked."""
 
     def __init__(self, cond: Callable[..., Any], body: Callable[..., Any], values: Any) -> None:
-        self._cond, self._body = cond, body
+        self._cond, self._body, self._truth = cond, body, ffi.new("char *")
         self.initial, self.structure = nest.flatten(values)
         self._is_sequence = isinstance(values, _SEQUENCES)
         self._is_flat = self._is_sequence and not any(self.structure[2])
@@ -158,8 +169,18 @@ class _Loop:
         return packed if self._is_sequence else [packed]
 
     def test(self, flat: Sequence[Any]) -> Any:
+        """The condition: a bool if it is known now, and otherwise a symbolic value."""
         going = self._cond(*(flat if self._is_flat else self._nested(flat)))
-        return _predicate(going, "The loop's condition")
+        # Reading a ready scalar through NumPy would take a fifth of a short step's time.
+        if (
+            type(going) is Tensor
+            and not going._kind.pending
+            and not _read_rank(going._handle, _NULL, 0)
+            and not _read_bytes(going._handle, _BOOL, self._truth)
+        ):
+            return self._truth[0] != b"\0"
+        going = _predicate(going, "The loop's condition")
+        return bool(going) if type(going) is Tensor else going
 
     def step(self, flat: Sequence[Any]) -> list[Any]:
         results = self._body(*(flat if self._is_flat else self._nested(flat)))
@@ -171,7 +192,7 @@ class _Loop:
             new = results[position]
             if type(new) is Tensor is type(old) and new._kind is old._kind:
                 continue
-            new = results[position] = as_value(new, old.dtype)
+            new = results[position] = _as_own(new, old.dtype)
             if new.dtype is not old.dtype:
                 raise DTypeError(f"Loop value {position} is {old.dtype}, but becomes {new.dtype}")
         return results
