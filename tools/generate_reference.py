@@ -1,6 +1,5 @@
 """Regenerate docs/reference.md from the docstrings: `python tools/generate_reference.py`."""
 
-import ast
 import importlib
 import inspect
 import re
@@ -36,13 +35,11 @@ UNNAMED = [
 
 
 def signature(function: Any, is_method: bool) -> str:
-    """The parameters as the source spells them, which no Python version changes."""
-    (definition,) = ast.parse(textwrap.dedent(inspect.getsource(function))).body
-    for argument in ast.walk(definition.args):
-        if isinstance(argument, ast.arg):
-            argument.annotation = None
-    text = ast.unparse(definition.args)
-    return re.sub(r"^(self|cls)(, /)?(, )?", "", text) if is_method else text
+    """The parameters and their defaults, without annotations."""
+    parameters = list(inspect.signature(function).parameters.values())[is_method:]
+    text = str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters]))
+    named = r"<(\w+\.\w+): \d+>|<class '(\w+)'>|<built-in function (\w+)>"
+    return re.sub(r"<object object at \w+>", "...", re.sub(named, r"\1\2\3", text[1:-1]))
 
 
 def prose(documented: Any) -> str:
