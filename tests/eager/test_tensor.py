@@ -121,7 +121,6 @@ def test_nan_payloads_and_negative_zero_survive():
         (np.ones(2, ">f4"), np.ones(2, "f4")),
         (memoryview(b"ab"), np.uint8([97, 98])),
     ],
-    ids=repr,
 )
 def test_values_take_their_natural_dtype(value, expected):
     assert_same(tfc.tensor(value), expected)

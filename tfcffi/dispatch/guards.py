@@ -69,6 +69,16 @@ def _with_attrs(op: Any, *attrs: tuple[str, Any]) -> Any:
 _following_variable = _following_resource(T="dtype", dtype="dtype")
 
 
+def _check_sparse_gradient(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
+    """Older kernels read the gradient's sizes without looking at its rank."""
+    position = [each.name for each in op.schema.inputs].index("grad")
+    shape = preconditions.variable_layout(inputs[0])[1]
+    ranks = preconditions.Call(op, inputs).ranks(position)
+    if shape is not None and any(rank != len(shape) for rank in ranks):
+        raise InvalidArgumentError(f"Input 'grad' must have the variable's rank, {len(shape)}")
+    return _following_variable(op, inputs, apply)
+
+
 def _assign_a_value(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
     """The kernel would change a variable's shape, and keep memory that an array shares."""
     made = preconditions.made_with(inputs[0])
@@ -106,9 +116,10 @@ _GUARDS: dict[str, Guard] = {
     "(Experimental)?DatasetToTFRecord": files.apply_and_close,
     **({"(Conjugate)?Transpose": _count_axes_from_the_end} if release() < (2, 20) else {}),
     "MatrixLogarithm": _refuse_singular,
+    r"ResourceSparseApply\w+": _check_sparse_gradient,
     "AssignVariableOp": _assign_a_value,
     "Assign(Add|Sub)VariableOp": _following_variable,
-    r"Resource((Sparse)?Apply\w+|Scatter\w+|StridedSliceAssign)": _following_variable,
+    r"Resource((Sparse)?Apply\w+|Scatter\w+|StridedSliceAssign|Gather(Nd)?)": _following_variable,
     "LookupTable(Export|Find|Import|Insert|Remove)V2|InitializeTableV2": _following_resource(
         **dict.fromkeys(["Tin", "Tkey", "Tkeys"], "key_dtype"),
         **dict.fromkeys(["Tout", "Tval", "Tvalues"], "value_dtype"),

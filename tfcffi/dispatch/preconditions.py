@@ -1,6 +1,7 @@
 """What certain kernels assume without checking, so that a mistake would abort the process.
 
-tools/fuzz.py finds these. Shapes and values that are not known yet, as in a trace, pass.
+tools/fuzz.py finds these. Shapes and values that are not known yet pass, and
+graph/safeguards.py checks them in the run.
 """
 
 from collections.abc import Callable, Sequence
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tfcffi.capi.library import release
 from tfcffi.core import dtypes
 from tfcffi.core.conversion import SEQUENCES, Nested
 from tfcffi.core.shapes import compatible
@@ -43,6 +45,14 @@ _RANKS = {
     "TensorListGetItem": "0 0",
     "UnbatchGrad": "1+ 2 1+ 0",
 }
+if release() < (2, 20):
+    _RANKS |= {
+        "AvgPoolGrad": "1 4",
+        "Conv2D DepthwiseConv2dNative": "4 4",
+        "Conv3D": "5 5",
+        "FakeQuantWithMinMaxVarsPerChannel": "1+ 1 1",
+        "FakeQuantWithMinMaxVarsPerChannelGradient": "1+ 1+ 1 1",
+    }
 
 
 class Call:
@@ -106,6 +116,15 @@ def _is_permutation(call: Call) -> bool:
     return bool(shape) and bool((np.sort(np.reshape(values, shape)) == np.arange(shape[-1])).all())
 
 
+def _diagonal_fits(call: Call) -> bool:
+    bands = len(set(call.values(2))) > 1
+    return all(own >= rank - 1 + bands for rank in call.ranks(0) for own in call.ranks(1))
+
+
+def _updates_fit(call: Call) -> bool:
+    return all(updates >= indices - 1 for indices in call.ranks(0) for updates in call.ranks(1))
+
+
 _CONDITIONS: list[tuple[str, str, Callable[[Call], bool]]] = [
     (
         "Conv2DBackpropFilter Conv2DBackpropInput DepthwiseConv2dNativeBackpropFilter "
@@ -128,6 +147,14 @@ _CONDITIONS: list[tuple[str, str, Callable[[Call], bool]]] = [
         "filter_sizes cannot be negative",
         lambda call: min(call.values(1), default=0) >= 0,
     ),
+    ("AudioSpectrogram", "window_size must be positive", lambda call: call["window_size"] > 0),
+    (
+        "QuantizeAndDequantizeV3",
+        "input_min and input_max must be scalars unless axis is given",
+        lambda call: call["axis"] >= 0 or not any(call.ranks(1) + call.ranks(2)),
+    ),
+    ("MatrixSetDiagV2 MatrixSetDiagV3", "diagonal has too few dimensions", _diagonal_fits),
+    ("ScatterNd", "updates has too few dimensions for indices", _updates_fit),
     ("Conv", "batch_dims cannot be negative", lambda call: call["batch_dims"] >= 0),
     (
         "ConjugateTranspose",
