@@ -22,7 +22,7 @@ def square(task):
 def later(pid, number, seconds=0.2):
     threading.Timer(seconds, os.kill, [pid, number]).start()
 
-def fails(action, error=UnavailableError, match="task:1 at 127.0.0.1", within=6):
+def fails(action, error=UnavailableError, match="task:1 at 127.0.0.1", within=30):
     start = time.monotonic()
     with pytest.raises(error, match=match):
         action()

@@ -87,6 +87,12 @@ def test_a_worker_that_cannot_start_says_why():
         tfc.LocalCluster(1, imports=["no_such_module"])
 
 
+def test_what_a_worker_prints_is_not_lost_when_it_ends(tmp_path):
+    (tmp_path / "chatty.py").write_text("print('imported')")
+    code = "tfc.LocalCluster(1, imports=['chatty']).close()"
+    assert run_python(code, cwd=tmp_path, env={"PYTHONUNBUFFERED": ""}).stdout == "imported\n"
+
+
 def test_closing_ends_the_workers():
     with tfc.LocalCluster(1) as workers:
         assert is_running(workers.pids[0])

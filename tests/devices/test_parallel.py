@@ -110,6 +110,22 @@ def test_all_reduce(both, reduction, traced):
     assert tuple(each.device for each in both.unpack(result)) == both.components
 
 
+@pytest.mark.parametrize("traced", [False, True])
+@pytest.mark.parametrize("parts", [np.uint8([200, 201]), np.float16([6e4, 6e4]), np.bool_([1, 0])])
+def test_a_mean_does_not_overflow(both, parts, traced):
+    def mean(x):
+        return both.all_reduce(x, "mean")
+
+    result = (tfc.function(mean) if traced else mean)(both.pack(parts))
+    assert_same(both.unpack(result)[1], parts.mean())
+
+
+def test_the_rows_of_a_tensor_pack_inside_the_block(both):
+    rows = tfc.tensor([[1.0], [2.0]])
+    with both:
+        assert values(both, both.pack(rows)) == [[1], [2]]
+
+
 def test_broadcast_and_gather(both):
     assert values(both, both.broadcast(["a"])) == [[b"a"], [b"a"]]
     assert both.gather(both.pack([5, 6])).tolist() == [5, 6]
@@ -150,8 +166,26 @@ def test_components_run_at_the_same_time(context):
         assert values(both, -x) == [-1, -2]
 
 
-def test_an_op_works_after_a_failed_one(context):
-    both = tfc.ParallelDevice(["CPU:0", "CPU:1"])
+def test_kernels_run_at_the_same_time_and_in_order_with_queued_ops():
+    run_python("""
+        import threading
+        meeting = threading.Barrier(2, timeout=20)
+
+        @tfc.define_op("Meet", inputs=["x: float"], outputs=["y: float"])
+        def meet(x):
+            meeting.wait()
+            return x
+
+        with tfc.Context(cpu_devices=2, asynchronous=True):
+            both = tfc.ParallelDevice(["CPU:0", "CPU:1"])
+            with both:
+                variable = tfc.Variable(1.0)
+            variable.assign_add(ops.RandomUniform([1_000_000], tfc.float32).sum() * 0 + 1)
+            assert both.gather(meet(both.pack([1.0, 2.0]) * variable)).tolist() == [2, 4]
+    """)
+
+
+def test_an_op_works_after_a_failed_one(both):
     with both:
         with pytest.raises(errors.Error, match=r"uninitialized|not exist"):
             ops.ReadVariableOp(ops.VarHandleOp(tfc.float32, (), shared_name="v"), tfc.float32)

@@ -219,7 +219,8 @@ class Link:
 
         def attempt() -> None:
             try:
-                outcome.set_result(enable())
+                enable()
+                outcome.set_result(None)
             except Exception as error:
                 outcome.set_exception(error)
 

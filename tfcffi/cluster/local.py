@@ -32,7 +32,8 @@ class _Worker:
     def __init__(self, options: Sequence[str]) -> None:
         heard, report = os.pipe()
         self.pipe = open(heard, errors="backslashreplace")  # noqa: SIM115
-        command = [sys.executable, "-m", "tfcffi.cluster.child", str(os.getpid()), str(report)]
+        # It ends by being killed, which would lose buffered output.
+        command = [sys.executable, "-um", "tfcffi.cluster.child", str(os.getpid()), str(report)]
         started: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
         def parent() -> None:

@@ -73,7 +73,8 @@ class ParallelDevice(CustomDevice):
 
     def pack(self, tensors: Sequence[Any]) -> Tensor:
         """A tensor on this device from one value for each component. Their shapes may differ."""
-        tensors = list(tensors)
+        with self._unplaced():  # Rows of an ordinary tensor must not be sliced on this device.
+            tensors = list(tensors)
         if len(tensors) != len(self.components):
             raise InvalidArgumentError(
                 f"Expected a value for each of {len(self.components)} components, "
@@ -125,15 +126,25 @@ class ParallelDevice(CustomDevice):
         if reduction not in _REDUCTIONS:
             raise InvalidArgumentError(f"reduction is one of {[*_REDUCTIONS]}, not {reduction!r}")
         if not scope.current_scope().is_eager:
-            total = self._collective(as_value(tensor), reduction)
-            return total / len(self.components) if reduction == "mean" else total
+            return self._reduce([as_value(tensor)], reduction, is_collective=True)
         parts = self.unpack(tensor)
         if len(shapes := {each.shape for each in parts}) > 1:
             raise InvalidArgumentError(f"Cannot reduce values of different shapes: {shapes}")
         # Copies, unlike a collective, work with any worker, and again after a failure.
         with self._unplaced(), placement.device(self.components[0]):
-            total = functools.reduce(getattr(ops, _REDUCTIONS[reduction][0]), parts)
-            return self.broadcast(total / len(parts) if reduction == "mean" else total)
+            return self.broadcast(self._reduce(parts, reduction, is_collective=False))
+
+    def _reduce(self, parts: list[Any], reduction: Reduction, is_collective: bool) -> Any:
+        dtype = parts[0].dtype
+        if reduction == "mean":  # Its sum must not overflow.
+            if not (dtype.is_floating or dtype.is_complex):
+                dtype = dtypes.float64
+            is_narrow = dtype.is_floating and dtype is not dtypes.float64
+            parts = [each.astype(dtypes.float32 if is_narrow else dtype) for each in parts]
+        total = functools.reduce(getattr(ops, _REDUCTIONS[reduction][0]), parts)
+        if is_collective:
+            total = self._collective(total, reduction)
+        return (total / len(self.components)).astype(dtype) if reduction == "mean" else total
 
     def _collective(self, value: Any, reduction: Reduction) -> Any:
         from tfcffi.autodiff.custom import custom_gradient
@@ -154,10 +165,13 @@ class ParallelDevice(CustomDevice):
     def execute(self, op: DeviceOp, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         """Run an op on every component."""
         if op._notes is None:
-            op._notes = _Habits(op, [self.holds(each) for each in inputs], inputs)
+            op._notes = _Habits(self, op, inputs)
         habits: _Habits = op._notes
         if habits.runs_once:
             return op.run(inputs)
+        if habits.unqueued:
+            queue, op = habits.unqueued
+            self._registered().context._reporting(queue.wait)
         count = len(self.components)
         columns = [x._payload if x._kind.device is self else (x,) * count for x in inputs]
         rows = list(zip(*columns)) or [()] * count  # noqa: B905 (same length)
@@ -182,10 +196,6 @@ class ParallelDevice(CustomDevice):
             settings = settings._replace(
                 cancellation=settings.cancellation or CancellationManager()
             )
-            # A queue would run the components in turn, and they may wait for each other.
-            if (queue := settings.executor or settings.context.executor) and queue.asynchronous:
-                queue.wait()
-                settings = settings._replace(executor=self._unqueued)
 
         def job(index: int) -> list[Tensor]:
             component = EagerScope(settings._replace(device=self.components[index]))
@@ -284,8 +294,18 @@ def _alias(tensor: Tensor) -> Tensor:
 class _Habits:
     """How an op is best spread over the components."""
 
-    def __init__(self, op: DeviceOp, is_parallel: list[bool], inputs: Sequence[Tensor]) -> None:
+    def __init__(self, device: ParallelDevice, op: DeviceOp, inputs: Sequence[Tensor]) -> None:
         self.can_block = can_block(op._op)
+        self.unqueued: tuple[Executor, DeviceOp] | None = None
+        """The asynchronous executor that it must wait for, and the op as it runs outside it."""
+        settings = op._scope.settings
+        queue, link = settings.executor or settings.context.executor, settings.context._link
+        # A queue would run local components in turn, and remote ones too if they wait.
+        is_remote = link and any(map(link.remote_name, device.components))
+        if queue and queue.asynchronous and (self.can_block or not is_remote):
+            settings = settings._replace(executor=device._unqueued)
+            self.unqueued = queue, DeviceOp(op._op, tuple(x.dtype for x in inputs), settings)
+        is_parallel = [*map(device.holds, inputs)]
         self.quick: dict[tuple[Any, ...], bool] = {}
         """The input shapes for which it has been quick."""
         shared = any(
