@@ -157,3 +157,19 @@ def test_a_failing_remote_component_cancels_the_other():
         fails(lambda: step(both.pack([True, False])), ValueError, "bad flag")
         assert square(0).item() == 9
     """)
+
+
+def test_using_the_result_of_a_failing_op_elsewhere_raises_its_error():
+    scenario("""
+        def on(task, op, *inputs):
+            with tfc.device(cluster.tasks[task]):
+                return op(*inputs)
+
+        local = tfc.Variable([0.0])
+        for use in (ops.Neg, lambda x: on(1, ops.Neg, x), local.assign):
+            for pause in [0, 0.0003, 0.002] * 5:
+                with pytest.raises(ValueError, match="7 is not in"):
+                    failing = on(0, ops.GatherV2, [1.0], [7], 0)
+                    time.sleep(pause)
+                    use(failing).numpy()
+    """)

@@ -274,3 +274,10 @@ def test_the_example_logs_ops_and_stops_at_the_first_nan():
     lines = run_python(f"import runpy; runpy.run_path({script!r}, run_name='__main__')").stdout
     assert [line.split()[0] for line in lines.splitlines()] == ["MatMul", "Sub", "Log", "Stopped:"]
     assert re.match(r"MatMul +\(2, 2\), \(2, 2\) -> \(2, 2\) +\d+ us", lines)
+
+
+def test_a_misstated_shape_is_not_trusted_when_reading(context):
+    device = tfc.CustomDevice()
+    context.register_device(device)
+    with pytest.raises(errors.InvalidArgumentError, match=r"\(300, 300\).*\(3,\)"):
+        device.wrap(np.ones(3, np.float32), shape=(300, 300)).numpy()

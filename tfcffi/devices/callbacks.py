@@ -95,6 +95,12 @@ class Registration:
         copy = self.call(self.device.copy_from, tensor.dtype, tensor, device)
         if self.device.holds(copy):
             raise DTypeError(f"{type(self.device).__name__}.copy_from left it on the device")
+        # Reading a value trusts the shape that the tensor has stated.
+        stated = tensor._shape
+        if stated is not None and None not in stated and copy.shape != stated:
+            raise InvalidArgumentError(
+                f"A tensor of shape {stated} on {self.name} has a value of shape {copy.shape}"
+            )
         return copy
 
     def borrow(self, handle: Pointer) -> Tensor:

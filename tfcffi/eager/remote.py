@@ -55,6 +55,9 @@ class Route:
         if self.may_leave and is_cancellable and not self._stream.asynchronous:
             self.runner = RoundTripExecutor()
         resources = [kind for kind in kinds if kind.dtype is dtypes.resource]
+        self._may_fetch = not self._is_function and any(
+            kind.is_sent and kind.queue is not self.runner for kind in kinds
+        )
         self._is_remote = not self._is_function and (
             all(kind.is_sent for kind in resources) if resources else self.device is not None
         )
@@ -78,6 +81,8 @@ class Route:
         """Wait for whatever the op could otherwise overtake."""
         for kind in self._kinds:
             kind.await_dispatch(self.runner)
+        if self._may_fetch:
+            self._await_fetched(inputs)
         if self._is_remote or self.device:
             for each in inputs:
                 each._require_sendable()
@@ -101,14 +106,29 @@ class Route:
                 self._stream._queue.has_sent_writes |= not self._is_function
                 self._confirm(inputs)
 
+    def _await_fetched(self, inputs: Sequence[Tensor]) -> None:
+        """Fetching a tensor from another task never ends if its op fails meanwhile."""
+        for each in inputs:
+            if each._shape is None and each._kind.is_sent and each.dtype is not dtypes.resource:
+                task = _device_of(each).rpartition("device:")[0]
+                if not (self._destination(inputs) or "").startswith(task):
+                    _ = each.shape  # This waits for the op, and raises its failure.
+
+    def _destination(self, inputs: Sequence[Tensor]) -> str | None:
+        """The device that runs the op, if it is on another task."""
+        for each in inputs:
+            if each.dtype is dtypes.resource:
+                name = self.link.remote_name(_device_of(each))
+                return name or (self.device if self._is_function else None)
+        return self.device
+
     def _confirm(self, inputs: Sequence[Tensor]) -> None:
-        device = self.device
-        resource = next((each for each in inputs if each.dtype is dtypes.resource), None)
-        if resource is not None:
-            name = from_c_string(checked(lib.TFE_TensorHandleDeviceName, resource.pointer))
-            device = self.link.remote_name(name) or device
-        if device:
+        if device := self._destination(inputs):
             self.link.confirm(device, self._stream)
+
+
+def _device_of(tensor: Tensor) -> str:
+    return from_c_string(checked(lib.TFE_TensorHandleDeviceName, tensor.pointer))
 
 
 def route(
