@@ -123,6 +123,7 @@ class Tensor(Readable, Value):
         """The value as an owned TF_Tensor, which shares the memory of a host tensor."""
         if self._kind.device:
             return self._copy_to("CPU:0", current_scope())._resolve()
+        self._await_remote_op()
         resolved = own(self._query(lib.TFE_TensorHandleResolve), lib.TF_DeleteTensor)
         # Some kernels, such as Unstage's, hand over what they hold whatever their attrs say.
         if (held := dtypes.from_number(lib.TF_TensorType(resolved))) is not self._kind.dtype:
@@ -136,6 +137,7 @@ class Tensor(Readable, Value):
         if router and (copy := router.copy(self, device, scope)) is not None:
             return copy
         pointer = context._live_pointer()
+        self._await_remote_op()
         remote_device = link.remote_name(device) if link else None
         arguments = lib.TFE_TensorHandleCopyToDevice, pointer, (remote_device or device).encode()
         if link and remote_device:
@@ -149,6 +151,11 @@ class Tensor(Readable, Value):
         if hasattr(self, "_keeps"):
             copy._keeps = self._keeps
         return copy
+
+    def _await_remote_op(self) -> None:
+        """Fetching a remote tensor never ends if its op fails meanwhile."""
+        if self._kind.is_sent:
+            _ = self.shape
 
     def _require_sendable(self) -> None:
         """Some releases abort on a tensor that does not fit in one message."""
