@@ -10,12 +10,12 @@ from typing import Any
 from tfcffi.autodiff.observing import IDENTITY, ObservedScope, Observer, observed_scopes
 from tfcffi.autodiff.records import DIFFERENTIABLE, OUTPUT_SHAPES, SHAPES, Forward, Rule
 from tfcffi.autodiff.registry import NoGradientError, checked_gradients, find_rule
-from tfcffi.autodiff.values import filled, own_value
+from tfcffi.autodiff.values import filled
 from tfcffi.core import dtypes
 from tfcffi.dispatch.op import Op
 from tfcffi.dispatch.scope import Scope, current_scope, using
 from tfcffi.dispatch.typed_op import flatten
-from tfcffi.dispatch.values import Operand, Value
+from tfcffi.dispatch.values import Operand, Value, own_value
 from tfcffi.eager.tensor import Tensor
 from tfcffi.eager.variable import Variable, variable_of
 from tfcffi.errors import DTypeError, InvalidArgumentError

@@ -9,7 +9,7 @@ from tfcffi import ops
 from tfcffi.autodiff.records import CONTINUOUS, Outline
 from tfcffi.core import dtypes, shapes
 from tfcffi.core.dtypes import DType
-from tfcffi.dispatch.values import Operand, as_value
+from tfcffi.dispatch.values import Operand, as_value, own_value
 from tfcffi.eager.tensor import Tensor
 from tfcffi.eager.variable import variable_of
 from tfcffi.errors import DTypeError, Error, InvalidArgumentError
@@ -97,12 +97,6 @@ def widened(x: Any) -> Any:
 def summed(kernel: Callable[..., Any], terms: Any, *arguments: Any, **attrs: Any) -> Any:
     """`kernel(terms, ...)`, for one that adds up its terms."""
     return cast(kernel(widened(terms), *arguments, **attrs), terms.dtype)
-
-
-def own_value(value: Any, dtype: DType | None = None) -> Any:
-    """`as_value`, for what users get back and may watch: a scope shares its small constants."""
-    converted = as_value(value, dtype)
-    return converted if isinstance(value, Operand) else ops.Identity(converted)
 
 
 def conj(x: Any) -> Any:

@@ -50,6 +50,7 @@ if release() < (2, 20):
         "AvgPoolGrad": "1 4",
         "Conv2D DepthwiseConv2dNative": "4 4",
         "Conv3D": "5 5",
+        "Unbatch": "1+ 2 0",
         "FakeQuantWithMinMaxVarsPerChannel": "1+ 1 1",
         "FakeQuantWithMinMaxVarsPerChannelGradient": "1+ 1+ 1 1",
     }
@@ -121,8 +122,10 @@ def _diagonal_fits(call: Call) -> bool:
     return all(own >= rank - 1 + bands for rank in call.ranks(0) for own in call.ranks(1))
 
 
-def _updates_fit(call: Call) -> bool:
-    return all(updates >= indices - 1 for indices in call.ranks(0) for updates in call.ranks(1))
+def _updates_fit(at: int) -> Callable[[Call], bool]:
+    return lambda call: all(
+        updates >= indices - 1 for indices in call.ranks(at) for updates in call.ranks(at + 1)
+    )
 
 
 _CONDITIONS: list[tuple[str, str, Callable[[Call], bool]]] = [
@@ -154,7 +157,7 @@ _CONDITIONS: list[tuple[str, str, Callable[[Call], bool]]] = [
         lambda call: call["axis"] >= 0 or not any(call.ranks(1) + call.ranks(2)),
     ),
     ("MatrixSetDiagV2 MatrixSetDiagV3", "diagonal has too few dimensions", _diagonal_fits),
-    ("ScatterNd", "updates has too few dimensions for indices", _updates_fit),
+    ("ScatterNd", "updates has too few dimensions for indices", _updates_fit(0)),
     ("Conv", "batch_dims cannot be negative", lambda call: call["batch_dims"] >= 0),
     (
         "ConjugateTranspose",
@@ -193,6 +196,20 @@ _CONDITIONS: list[tuple[str, str, Callable[[Call], bool]]] = [
         lambda call: min(call.values(2), default=0) >= 0,
     ),
 ]
+if release() < (2, 20):
+    _CONDITIONS += [
+        (
+            "TensorScatterAdd TensorScatterMax TensorScatterMin TensorScatterSub "
+            "TensorScatterUpdate",
+            "updates has too few dimensions for indices",
+            _updates_fit(1),
+        ),
+        (
+            "UnicodeDecodeWithOffsets",
+            "Tsplits must be int64",
+            lambda call: call["Tsplits"] is dtypes.int64,
+        ),
+    ]
 
 
 def made_with(handle: Any) -> dict[str, Any]:

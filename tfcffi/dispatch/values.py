@@ -115,6 +115,13 @@ def as_value(
     return (scope or current_scope()).constant(value, dtype, beside)
 
 
+def own_value(value: Any, dtype: DType | None = None) -> Any:
+    """`as_value`, for what users get back and may watch: a scope shares its small constants."""
+    converted = as_value(value, dtype)
+    is_watchable = converted.dtype.is_floating or converted.dtype.is_complex
+    return ops.Identity(converted) if is_watchable and not isinstance(value, Operand) else converted
+
+
 def natural_dtype(value: Any) -> tuple[DType | None, bool, Any]:
     """The dtype that a value which is no operand takes alone, or None for an empty list.
 

@@ -8,11 +8,10 @@ from typing import Any
 from tfcffi import ops
 from tfcffi.capi import ffi, lib
 from tfcffi.core import dtypes
-from tfcffi.core.dtypes import DType
 from tfcffi.dispatch.op import Op
 from tfcffi.dispatch.scope import current_scope, using
 from tfcffi.dispatch.typed_op import flatten
-from tfcffi.dispatch.values import Operand, as_value
+from tfcffi.dispatch.values import Operand, as_value, own_value
 from tfcffi.eager.tensor import Tensor
 from tfcffi.errors import DTypeError, InvalidArgumentError
 from tfcffi.graph import nest
@@ -69,15 +68,8 @@ def _shared_captures(*traces: Trace) -> list[Any]:
     return list(dict.fromkeys(value for each in traces for value in each.captures))
 
 
-def _as_own(leaf: Any, dtype: DType | None = None) -> Any:
-    """Scopes share their small constants, so a tape that watched one would watch its every use."""
-    value = as_value(leaf, dtype)
-    is_watchable = value.dtype.is_floating or value.dtype.is_complex
-    return ops.Identity(value) if is_watchable and not isinstance(leaf, Operand) else value
-
-
 def _as_result(leaf: Any) -> Any:
-    return _as_own(leaf) if is_value(leaf) else None
+    return own_value(leaf) if is_value(leaf) else None
 
 
 def cond(pred: Any, true_function: Callable[[], Any], false_function: Callable[[], Any]) -> Any:
@@ -144,7 +136,7 @@ def while_loop(cond: Callable[..., Any], body: Callable[..., Any], values: Any) 
     _require_functions("A loop's condition or body", cond, body)
     loop = _Loop(cond, body, values)
     with _scope_of(loop.initial):
-        flat = [_as_own(each) for each in loop.initial]
+        flat = [own_value(each) for each in loop.initial]
         going = None
         if current_scope().is_eager:
             while (going := loop.test(flat)) is True:
@@ -192,7 +184,7 @@ class _Loop:
             new = results[position]
             if type(new) is Tensor is type(old) and new._kind is old._kind:
                 continue
-            new = results[position] = _as_own(new, old.dtype)
+            new = results[position] = own_value(new, old.dtype)
             if new.dtype is not old.dtype:
                 raise DTypeError(f"Loop value {position} is {old.dtype}, but becomes {new.dtype}")
         return results
