@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from tfcffi.capi import lib
 from tfcffi.monitoring.metric import Cell, Metric
 
+_increment = lib.TFE_MonitoringCounterCellIncrementBy
+
 
 class CounterCell(Cell):
     """One count."""
@@ -12,9 +14,9 @@ class CounterCell(Cell):
     def increment(self, amount: int = 1) -> None:
         """Add `amount`, which may not be negative."""
         try:
-            if amount < 0:
+            if amount >> 63:  # Unlike cffi, which would round it, this refuses a NumPy float.
                 raise ValueError
-            self._update(amount)
+            _increment(self._cell, amount)
         except (TypeError, ValueError, OverflowError) as error:
             self._refuse(amount, "an integer from 0 to 2**63 - 1", error)
 

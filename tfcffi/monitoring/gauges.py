@@ -12,6 +12,7 @@ from tfcffi.monitoring.metric import Cell, Metric, utf8
 
 # For each type of value: its name in the C API, and the most labels that it has there.
 _KINDS = {int: ("IntGauge", 2), bool: ("BoolGauge", 2), str: ("StringGauge", 4)}
+_set_int = lib.TFE_MonitoringIntGaugeCellSet
 
 
 class GaugeCell(Cell):
@@ -21,8 +22,8 @@ class GaugeCell(Cell):
         """Replace the value with another of the gauge's type."""
         kind = self._family.kind
         if kind == "IntGauge":
-            try:
-                self._update(value)
+            try:  # cffi would round a NumPy float, which `|` refuses.
+                _set_int(self._cell, value | 0)  # type: ignore[operator]
             except (TypeError, OverflowError) as error:
                 self._refuse(value, "an integer that fits in 64 bits", error)
         elif kind == "StringGauge":

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any, Generic, NoReturn, TypeVar
 
 from tfcffi.capi import lib
-from tfcffi.capi.ownership import Closeable, Pointer, address, own
+from tfcffi.capi.ownership import Closeable, Pointer, own
 from tfcffi.core.status import checked
 from tfcffi.core.text import c_string
 from tfcffi.errors import AlreadyExistsError, ClosedError, DTypeError, InvalidArgumentError
@@ -14,7 +14,6 @@ from tfcffi.errors import AlreadyExistsError, ClosedError, DTypeError, InvalidAr
 _Cell = TypeVar("_Cell", bound="Cell")
 
 _RUNTIME_PREFIX = "/tensorflow/"
-_NUMERIC_KINDS = ("Counter", "IntGauge", "Sampler")  # In the order of the shim's updaters.
 _families: "weakref.WeakValueDictionary[str, Family]" = weakref.WeakValueDictionary()
 _lock = threading.RLock()
 
@@ -70,7 +69,6 @@ class Family(Closeable):
             self.cells[values] = own(pointer, _part_of_metric, metric)
         cell = object.__new__(self.cell_type)
         cell._family, cell._cell = self, self.cells[values]
-        cell._update = _updater(cell._cell, self.kind)
         return cell
 
     def close(self) -> None:
@@ -79,16 +77,6 @@ class Family(Closeable):
                 del _families[self.name]
             self.cells = {}
             super().close()
-
-
-def _updater(cell: Pointer, kind: str) -> Any:
-    """For a cell of numbers, a function that takes one and owns the cell."""
-    if kind not in _NUMERIC_KINDS:
-        return None
-    made: list[Any] = []
-    held = address(cell), cell
-    lib.tfcffi_append_updater(id(made), id(held), _NUMERIC_KINDS.index(kind))
-    return made[0]
 
 
 def _part_of_metric(cell: Pointer) -> None:
@@ -105,8 +93,7 @@ class Cell:
     """The value of a metric for one combination of label values."""
 
     _family: Family
-    _cell: Pointer
-    _update: Any
+    _cell: Pointer = None
 
     def _live(self) -> Pointer:
         cell, family = self._cell, self._family
@@ -144,10 +131,8 @@ class Metric(Cell, Closeable, Generic[_Cell]):
         self._family = Family(kind, cell_type, name, description, names, *settings)
         self._pointer = self._family.pointer
         self._cells: dict[tuple[str, ...], _Cell] = {}
-        self._cell = self._update = None
         if not names:
-            only = self.labels()
-            self._cell, self._update = only._cell, only._update
+            self._cell = self.labels()._cell
 
     @property
     def name(self) -> str:
@@ -190,9 +175,9 @@ class Metric(Cell, Closeable, Generic[_Cell]):
     def close(self) -> None:
         """Remove the metric from the runtime and free its name. Its cells stop working."""
         with _lock:
-            cells: list[Cell] = [self, *self._cells.values()]
-            for cell in cells:
-                cell._cell = cell._update = None
+            self._cell = None
+            for cell in self._cells.values():
+                cell._cell = None
             self._cells.clear()
             self._family.close()
             super().close()

@@ -18,6 +18,7 @@ from tfcffi.monitoring.metric import Cell, Metric
 MOST_BOUNDS = 10_000
 # The runtime's last bucket ends here, and it counts anything from here up outside its memory.
 _LARGEST = sys.float_info.max
+_add = lib.TFE_MonitoringSamplerCellAdd
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,7 +72,7 @@ class SamplerCell(Cell):
         try:
             if not -_LARGEST < float(sample) < _LARGEST:
                 raise ValueError
-            self._update(sample)
+            _add(self._cell, sample)
         except (TypeError, ValueError, OverflowError) as error:
             self._refuse(sample, "a finite number", error)
 
