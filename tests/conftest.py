@@ -1,9 +1,13 @@
 import os
+import signal
 
 import hypothesis
 import pytest
 
 import tfcffi as tfc
+
+# A shell ignores SIGINT in background jobs, and the children that test Ctrl-C would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 hypothesis.settings.register_profile(
     "quick",
