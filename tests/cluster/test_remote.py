@@ -264,3 +264,22 @@ def test_the_example_reaches_the_weights_of_one_device():
     result = run_python(f"import runpy; runpy.run_path({script!r}, run_name='__main__')")
     moved, difference = map(float, re.findall(r"by ([\d.e-]+)", result.stdout))
     assert moved > 0.1 and difference < 1e-5
+
+
+def test_a_failure_that_was_read_does_not_come_again(cluster, context):
+    context.connect(cluster)
+    for _ in range(200):
+        with pytest.raises(errors.InvalidArgumentError, match="7 is not in"), tfc.device(FIRST):
+            ops.GatherV2(M, [7], 0).numpy()
+        context.sync()
+
+
+def test_an_unrelated_error_does_not_hide_a_remote_failure(cluster, context):
+    context.connect(cluster)
+    x = tfc.tensor(M)
+    with pytest.raises(errors.InvalidArgumentError, match="unseen"):
+        with tfc.device(FIRST):
+            ops.Assert(False, ["unseen"])
+        with pytest.raises(errors.InvalidArgumentError, match="task:7"):
+            x.to("/job:worker/task:7")
+        context.sync()

@@ -78,6 +78,22 @@ def _send_nothing(settings: Settings) -> None:
     settings.context._executors.discard(settings.executor)
 
 
+def _failure_of(executor: Executor) -> str:
+    """The first line of its failure, if any, which lands an instant after that of a tensor."""
+    pointer, failures = executor.pointer, [""]
+
+    def wait_for_ops() -> None:
+        try:
+            checked(lib.TFE_ExecutorWaitForAllPendingNodes, pointer)
+        except Error as error:
+            failures.append(error.message.partition("\n")[0])
+
+    thread = threading.Thread(target=wait_for_ops, daemon=True)
+    thread.start()
+    thread.join(_MENDING_SECONDS)  # Healthy ops may go on for long.
+    return failures[-1]
+
+
 class Link:
     """Implements `tfcffi.eager.hooks.Link`."""
 
@@ -270,7 +286,7 @@ class Link:
         except BaseException as error:
             is_suspect = isinstance(error, Error) and error.code in _SIGNS_OF_A_FAULT
             faults = self.watchdog.abandon_faulty() if is_suspect else []
-            self._resume(drain=bool(faults))
+            self._resume(None if is_suspect else error, drain=bool(faults))
             if faults and isinstance(error, Error):
                 message = "\n".join([" ".join(faults), error.message])
                 raise UnavailableError(message, error.op, error.payloads) from None
@@ -278,13 +294,17 @@ class Link:
         finally:
             state.clear()
 
-    def _resume(self, drain: bool) -> None:
+    def _resume(self, error: BaseException | None, drain: bool) -> None:
         """A remote failure stops even synchronous executors. Once it is raised they may go on."""
         context = self.context
         for executor in list(context._executors):
             if not (executor.closed or executor.asynchronous):
                 if drain:
                     executor._drained()
+                elif executor._queue.has_sent:
+                    failure = _failure_of(executor)
+                    if isinstance(error, Error) and failure not in error.message:
+                        continue  # It is another one, which is still owed to the user.
                 executor.clear_error()
         lib.TFE_ExecutorClearError(context._inline)
 
