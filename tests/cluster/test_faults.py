@@ -166,7 +166,7 @@ def test_using_the_result_of_a_failing_op_elsewhere_raises_its_error():
                 return op(*inputs)
 
         local = tfc.Variable([0.0])
-        for use in (ops.Neg, lambda x: on(1, ops.Neg, x), local.assign):
+        for use in (ops.Neg, lambda x: on(1, ops.Neg, x), lambda x: x.to("CPU:0"), local.assign):
             for pause in [0, 0.0003, 0.002] * 5:
                 with pytest.raises(ValueError, match="7 is not in"):
                     failing = on(0, ops.GatherV2, [1.0], [7], 0)

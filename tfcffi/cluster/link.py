@@ -15,7 +15,7 @@ from tfcffi.cluster import listening, sockets, spec, worker
 from tfcffi.cluster.spec import Address, Members, Task
 from tfcffi.cluster.watchdog import Watchdog, describe
 from tfcffi.core import device_names
-from tfcffi.core.status import checked
+from tfcffi.core.status import Status, checked
 from tfcffi.core.text import c_string
 from tfcffi.dispatch.op import Op
 from tfcffi.dispatch.scope import Settings
@@ -83,10 +83,9 @@ def _failure_of(executor: Executor) -> str:
     pointer, failures = executor.pointer, [""]
 
     def wait_for_ops() -> None:
-        try:
-            checked(lib.TFE_ExecutorWaitForAllPendingNodes, pointer)
-        except Error as error:
-            failures.append(error.message.partition("\n")[0])
+        status = Status()
+        lib.TFE_ExecutorWaitForAllPendingNodes(pointer, status.pointer)
+        failures.append(status.message.partition("\n")[0])
 
     thread = threading.Thread(target=wait_for_ops, daemon=True)
     thread.start()
