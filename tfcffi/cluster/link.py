@@ -39,9 +39,15 @@ _KEEP_ALIVE_SECONDS = 600
 _RETRY_SECONDS = 0.05
 _MENDING_SECONDS = 0.25
 _SIGNS_OF_A_FAULT = frozenset({Code.UNAVAILABLE, Code.ABORTED, Code.CANCELLED, Code.UNKNOWN})
+# What a healthy task says of an input that a lost one failed to deliver.
+_MISSING_INPUT = "Unable to find the relevant tensor"
 
 
 _marker = functools.cache(lambda: Op("Timestamp"))
+
+
+def _may_be_a_fault(outcome: Error | Status) -> bool:
+    return outcome.code in _SIGNS_OF_A_FAULT or _MISSING_INPUT in outcome.message
 
 
 def await_tasks(members: Members, timeout: float, is_moot: Callable[[], bool] = bool) -> None:
@@ -171,7 +177,7 @@ class Link:
         for executor in list(context._executors):
             if not executor.closed and not (status := executor._drained()).ok:
                 # What a lost task failed is moot now. Any other failure is still owed to the user.
-                if not (status.code in _SIGNS_OF_A_FAULT or context._has_reported(status.message)):
+                if not (_may_be_a_fault(status) or context._has_reported(status.message)):
                     context._reporting(status.check)
                 executor.clear_error()
         self.watchdog.watch(others, timeout)
@@ -283,7 +289,7 @@ class Link:
                 self._mend_streams()
             return self.watchdog.wait(function, *arguments)
         except BaseException as error:
-            is_suspect = isinstance(error, Error) and error.code in _SIGNS_OF_A_FAULT
+            is_suspect = isinstance(error, Error) and _may_be_a_fault(error)
             faults = self.watchdog.abandon_faulty() if is_suspect else []
             self._resume(None if is_suspect else error, drain=bool(faults))
             if faults and isinstance(error, Error):
