@@ -67,9 +67,7 @@ def oldest(session: nox.Session) -> None:
 
 def test_wheel(session: nox.Session, tensorflow: str) -> None:
     pin = "" if tensorflow == "newest" else f"=={tensorflow}.*"
-    # The tests import TensorFlow's Python as a reference, and 2.20's fails on later NumPy.
-    limits = ["numpy<2.4"] if tensorflow == "2.20" else []
-    session.install(f"tensorflow-cpu{pin}", *limits, *requirements())
+    session.install(f"tensorflow-cpu{pin}", *requirements())
     session.install("--no-deps", wheel())
     # From outside the checkout, so that the installed wheel is what gets imported.
     with tempfile.TemporaryDirectory() as folder, session.chdir(folder):

@@ -29,7 +29,7 @@ def test_ops_run_under_an_executor_that_can_be_entered_again(either_context, asy
         pass
 
 
-@pytest.mark.parametrize("op", ["MatMul", "AddV2"])
+@pytest.mark.parametrize("op", ["MatMul", "BatchMatMul", "AddV2"])
 def test_asynchronous_ops_return_before_their_inputs_exist(op):
     with tfc.Context(asynchronous=True) as context:
         queue = ops.FIFOQueueV2([tfc.float32])
@@ -38,17 +38,7 @@ def test_asynchronous_ops_return_before_their_inputs_exist(op):
         with tfc.Executor():
             ops.QueueEnqueueV2(queue, [M])
         context.sync()
-        assert_same(result, M @ M if op == "MatMul" else M + M)
-
-
-def test_asynchronous_convolution_returns_before_its_input_exists(context):
-    queue = ops.FIFOQueueV2([tfc.float32])
-    with tfc.Executor(asynchronous=True):
-        (late,) = ops.QueueDequeueV2(queue, [tfc.float32])
-        result = ops.Conv2D(late, np.ones((2, 2, 1, 1), "f4"), [1, 1, 1, 1], "VALID")
-        with tfc.Executor():
-            ops.QueueEnqueueV2(queue, [M.reshape(1, 2, 2, 1)])
-    assert result.item() == 10
+        assert_same(result, M + M if op == "AddV2" else M @ M)
 
 
 @pytest.mark.parametrize("first", ["context", "executor"])

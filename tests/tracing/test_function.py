@@ -338,7 +338,10 @@ def test_it_works_in_each_context_and_on_each_device():
         lambda x: (ops.Gather(x, 7), -0.0)[1],
     ],
 )
-def test_tiny_traces_give_the_same_whether_or_not_the_runtime_calls_them(context, python_function):
+def test_tiny_traces_give_the_same_whether_or_not_the_runtime_calls_them(
+    context, python_function, monkeypatch
+):
+    monkeypatch.setattr("tfcffi.graph.rewriting.revision", 0)  # Other tests have added passes.
     function, x = tfc.function(python_function), tfc.tensor([1.0, 2.0])
     name, quick = function.concrete(x).name, function(x)
     assert not knows(context, name)
