@@ -7,6 +7,8 @@ import sys
 import pytest
 from support import ROOT, run_python
 
+from tfcffi.capi.library import release
+
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 CODE = re.compile(r"```.*?```|`[^`]*`", re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -18,7 +20,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 def test_code_in_page_runs_without_a_warning(page, tmp_path):
     (tmp_path / "page.py").write_text("\n".join(BLOCK.findall(page.read_text())))
     code = "import runpy; runpy.run_path('page.py', run_name='__main__')"
-    assert run_python(code, prelude="", cwd=tmp_path).stderr == ""
+    printed = run_python(code, prelude="", cwd=tmp_path).stderr
+    # As that page says, nothing can silence the distributed runtime of older releases.
+    assert printed == "" or (page.name == "clusters.md" and release() < (2, 20))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
