@@ -52,7 +52,8 @@ CASES = [
         "tf.reduce_mean(tf.transpose(A @ B + 1) @ A, 0)",
     ),
     ("`float(a.sum())`", "float(a.sum())", "float(tf.reduce_sum(A))"),
-    ("`np.asarray(a)`", "np.asarray(a)", "np.asarray(A)"),
+    ("`np.asarray(a)`, again", "np.asarray(a)", "np.asarray(A)"),
+    ("`np.asarray(a + b)`", "np.asarray(a + b)", "np.asarray(A + B)"),
     (
         "Nested lists to tensor, 2x2",
         "tfc.tensor([[1., 2.], [3., 4.]])",

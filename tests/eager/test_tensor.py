@@ -91,6 +91,7 @@ def test_strings_keep_nuls_and_any_length():
     items = [b"a\0b", b"a\0", b"", b"x" * 1000, "é\0"]
     assert tfc.tensor(items).tolist() == [*items[:-1], b"\xc3\xa9\0"]
     assert tfc.tensor(np.array(["é", "ab"])).tolist() == [b"\xc3\xa9", b"ab"]
+    assert tfc.tensor(["a"] * 20 + [tfc.tensor("b")]).tolist() == [b"a"] * 20 + [b"b"]
     assert tfc.tensor(Path("a/b")).item() == b"a/b"
 
 
@@ -164,6 +165,7 @@ def test_conversions_that_keep_the_value_are_made(value, dtype, expected):
         (1, "string"),
         ([1, "a"], None),
         (["a", 1], None),
+        (["a"] * 20 + [["b"]], None),
         ([[1], [1, 2]], None),
         ([1, [2]], None),
         ([[1], 2], None),
@@ -247,6 +249,7 @@ def test_asarray_is_a_read_only_view_and_numpy_a_writable_copy():
     assert np.shares_memory(view, np.asarray(value))
     with pytest.raises(ValueError, match="WRITEABLE"):
         view.flags.writeable = True
+    assert np.asarray(value) is not view
     independent[0] = np.array(value)[1] = 9
     del value
     for _ in range(10):

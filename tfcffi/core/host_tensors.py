@@ -111,10 +111,11 @@ def empty_array(shape: tuple[int, ...], dtype: DType) -> Array:
         raise
 
 
-def view(tensor: Pointer) -> Array:
+def view(tensor: Pointer, shape: tuple[int, ...] | None = None) -> Array:
     """A read-only array over an owned TF_Tensor, which it keeps alive. Strings are copied."""
     dtype = dtypes.from_number(lib.TF_TensorType(tensor))
-    shape = tuple([lib.TF_Dim(tensor, axis) for axis in range(lib.TF_NumDims(tensor))])
+    if shape is None:
+        shape = tuple([lib.TF_Dim(tensor, axis) for axis in range(lib.TF_NumDims(tensor))])
     if dtype is dtypes.string or 0 in shape or len(shape) > MAX_NESTING:
         array = to_numpy(tensor, shape, dtype)
         array.flags.writeable = False

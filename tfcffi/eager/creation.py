@@ -1,5 +1,6 @@
 """Tensors from Python values, arrays and other libraries' tensors."""
 
+import contextlib
 import struct
 from typing import Any
 
@@ -112,6 +113,10 @@ def _convert(context: Context, value: Any, dtype: DType | None, copy: bool | Non
     if type(value) in PYTHON_SCALARS or isinstance(value, SEQUENCES):
         if copy is False:
             raise InvalidArgumentError(f"copy=False cannot share a {type(value).__name__}'s memory")
+        if type(value) is list and len(value) > SHORT_LIST and type(value[0]) in (str, bytes):
+            # Copying strings checks each one, so a long list need not be searched first.
+            with contextlib.suppress(DTypeError):
+                return from_array(context, *to_array(np.fromiter(value, object, len(value)), dtype))
         nested = Nested(value)
         if (operand := operand_in(nested)) is None:
             return _from_nested(context, nested, dtype)

@@ -29,7 +29,7 @@ class Readable(Operators):
             raise InvalidArgumentError("Strings cannot be read without a copy")
         if copy:
             return np.asarray(self.numpy(), dtype)
-        return np.asarray(self._view(), dtype, copy=copy)
+        return self._view() if dtype is None else np.asarray(self._view(), dtype, copy=copy)
 
     def __dlpack__(
         self,

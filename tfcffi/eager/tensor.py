@@ -34,7 +34,17 @@ class Tensor(Readable, Value):
     # Only resource and variant tensors may have `_keeps`, the objects that they depend on, and
     # `_origin`, the op and inputs from which an export can make the resource again. Only
     # those on a custom device have `_payload`.
-    __slots__ = ("__weakref__", "_handle", "_keeps", "_kind", "_origin", "_payload", "_shape")
+    __slots__ = (
+        "__weakref__",
+        "_array",
+        "_handle",
+        "_keeps",
+        "_kind",
+        "_origin",
+        "_payload",
+        "_shape",
+    )
+    _array: Array
     _handle: int
     _keeps: frozenset[object]
     _kind: Kind
@@ -181,7 +191,15 @@ class Tensor(Readable, Value):
         return array
 
     def _view(self) -> Array:
-        return host_tensors.view(self._resolve())
+        if self._kind.pending:
+            return host_tensors.view(self._resolve())
+        array = getattr(self, "_array", None)
+        if array is None:
+            array = host_tensors.view(self._resolve(), self._shape)
+            if array.base is None:  # A copy, which would double the tensor's memory if kept.
+                return array
+            self._array = array
+        return array[...]
 
     def __repr__(self) -> str:
         if not (device := self._kind.device):
