@@ -19,7 +19,8 @@ from tfcffi.devices.device_op import DeviceOp
 from tfcffi.dispatch import scope
 from tfcffi.dispatch.op import Op
 from tfcffi.dispatch.typed_op import flatten
-from tfcffi.eager.context import Context, Kind
+from tfcffi.eager.context import Context
+from tfcffi.eager.kinds import Kind
 from tfcffi.eager.scope import EagerScope
 from tfcffi.eager.tensor import Tensor, adopt
 from tfcffi.errors import DTypeError, InvalidArgumentError

@@ -84,7 +84,10 @@ class ParallelDevice(CustomDevice):
         with self._unplaced():
             values = [as_value(each, dtype) for each in tensors]
         if any(map(self.holds, values)):
-            raise InvalidArgumentError(f"Cannot pack a tensor that is already on {self.name}")
+            raise InvalidArgumentError(
+                f"Cannot pack a tensor that is already on {self.name}; "
+                "make the components outside its `with` block"
+            )
         if len({each.dtype for each in values}) > 1:
             raise DTypeError(f"Cannot pack different dtypes: {[each.dtype for each in values]}")
         return _recorded(values, [self._packed(values)], self._unpacked_gradient)[0]

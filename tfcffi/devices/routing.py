@@ -19,7 +19,8 @@ from tfcffi.devices.callbacks import Registration
 from tfcffi.devices.device_op import DeviceOp
 from tfcffi.dispatch.op import Op
 from tfcffi.dispatch.scope import Scope, Settings
-from tfcffi.eager.context import Context, Kind
+from tfcffi.eager.context import Context
+from tfcffi.eager.kinds import Kind
 from tfcffi.eager.plan import pass_on_keeps
 from tfcffi.eager.scope import EagerScope
 from tfcffi.eager.tensor import Tensor, wrap

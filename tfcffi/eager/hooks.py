@@ -13,8 +13,9 @@ if TYPE_CHECKING:
     from tfcffi.core.dtypes import DType
     from tfcffi.dispatch.op import Op
     from tfcffi.dispatch.scope import Scope
-    from tfcffi.eager.context import Context, Kind
+    from tfcffi.eager.context import Context
     from tfcffi.eager.executor import Executor
+    from tfcffi.eager.kinds import Kind
     from tfcffi.eager.tensor import Tensor
 
 

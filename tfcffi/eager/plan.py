@@ -14,7 +14,8 @@ from tfcffi.dispatch.op import Op
 from tfcffi.dispatch.scope import Settings
 from tfcffi.eager import onednn, remote
 from tfcffi.eager.cancellation import CancellationManager
-from tfcffi.eager.context import Context, Kind
+from tfcffi.eager.context import Context
+from tfcffi.eager.kinds import Kind
 from tfcffi.eager.leases import Lease
 from tfcffi.eager.tensor import Tensor, wrap
 from tfcffi.errors import CancelledError, Error, UnimplementedError

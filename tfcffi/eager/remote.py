@@ -13,9 +13,10 @@ from tfcffi.core.status import checked
 from tfcffi.core.text import from_c_string
 from tfcffi.dispatch.op import Op
 from tfcffi.dispatch.scope import Settings
-from tfcffi.eager.context import Context, Kind
+from tfcffi.eager.context import Context
 from tfcffi.eager.executor import Executor, RoundTripExecutor
 from tfcffi.eager.hooks import Link
+from tfcffi.eager.kinds import Kind
 from tfcffi.eager.tensor import Tensor
 
 

@@ -13,7 +13,8 @@ from tfcffi.core.status import checked, shim_exception
 from tfcffi.core.text import from_c_string
 from tfcffi.dispatch.scope import Scope, current_scope
 from tfcffi.dispatch.values import Value
-from tfcffi.eager.context import Context, Kind, current_context
+from tfcffi.eager.context import Context, current_context
+from tfcffi.eager.kinds import Kind
 from tfcffi.eager.readable import Readable
 from tfcffi.errors import DTypeError, InvalidArgumentError
 

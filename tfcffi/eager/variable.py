@@ -141,6 +141,11 @@ class Variable(Readable):
     def _view(self) -> Array:
         return self._tensor()._view()
 
+    def __repr__(self) -> str:
+        if self.handle._kind.device and current_scope().is_eager:  # It may have no single value.
+            return f"Variable({self.read()!r})"
+        return super().__repr__()
+
     def __reduce__(self) -> tuple[Any, ...]:
         state = {"trainable": self.trainable, "name": self.name}
         return type(self), (self._tensor(),), (None, state)
