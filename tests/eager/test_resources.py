@@ -90,6 +90,15 @@ def test_copied_variable_is_independent(duplicate):
     assert (other.tolist(), other.trainable, other.name) == ([1, 2], False, "steps")
 
 
+def test_reading_a_handle_that_was_never_assigned_raises(context):
+    for _ in range(2):  # The second has the name of the first.
+        handle = ops.VarHandleOp(tfc.float32, ())
+        with pytest.raises(errors.FailedPreconditionError, match="uninitialized"):
+            ops.ReadVariableOp(handle, tfc.float32)
+        ops.AssignVariableOp(handle, 1.0)
+        del handle
+
+
 def test_unnamed_variables_are_distinct_and_named_ones_shared(context):
     for shared_name, expected in (("", 1), ("shared", 2)):
         handles = [ops.VarHandleOp(tfc.int32, (), shared_name=shared_name) for _ in range(2)]

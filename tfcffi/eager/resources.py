@@ -18,7 +18,7 @@ from tfcffi.eager.plan import Plan
 from tfcffi.eager.tensor import Tensor
 
 # The name that asks VarHandleOp for a variable which its handles own.
-_ANONYMOUS_NAME = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
+ANONYMOUS_NAME = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 _ANONYMOUS_OPS = {
     "HashTableV2": "AnonymousHashTable",
     "Iterator": "AnonymousIteratorV3",
@@ -45,7 +45,7 @@ def is_unnamed(op: Op) -> bool:
 def owned_by_handle(op: Op) -> Op | None:
     """The same op in a form whose handles own the resource, where the runtime has one."""
     if op.name == "VarHandleOp":
-        return op.with_attrs(shared_name=_ANONYMOUS_NAME)
+        return op.with_attrs(shared_name=ANONYMOUS_NAME)
     if op.name not in _ANONYMOUS_OPS:
         return None
     anonymous = schema(_ANONYMOUS_OPS[op.name])

@@ -126,7 +126,8 @@ class EagerScope(Scope):
             plan = routed
         elif not resources.is_unnamed(op):
             plan = Plan(op, key[2:], context, self.settings)
-        elif owned := resources.owned_by_handle(op):
+        # Only a named variable fails when it is read before its first assignment.
+        elif op.name != "VarHandleOp" and (owned := resources.owned_by_handle(op)):
             plan = Plan(owned, key[2:], context, self.settings)
         else:
             plan = resources.LeasingPlan(op, context, self)

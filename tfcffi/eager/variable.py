@@ -14,6 +14,7 @@ from tfcffi.dispatch.values import as_value, detached
 from tfcffi.eager.context import Context
 from tfcffi.eager.creation import tensor
 from tfcffi.eager.readable import Readable
+from tfcffi.eager.resources import ANONYMOUS_NAME
 from tfcffi.eager.tensor import Tensor
 from tfcffi.errors import DTypeError, FailedPreconditionError, InvalidArgumentError
 
@@ -47,7 +48,7 @@ class Variable(Readable):
         self._dtype, self._shape = initial.dtype, initial.shape
         self.trainable, self.name = trainable, name
         with placement.device("" if device is None else device):
-            self.handle: Tensor = ops.VarHandleOp(self._dtype, self._shape)
+            self.handle: Tensor = ops.VarHandleOp(self._dtype, self._shape, "", ANONYMOUS_NAME)
             current_scope().apply(_ASSIGN, (self.handle, initial))
         _by_handle[id(self.handle)] = self
 

@@ -78,7 +78,7 @@ def _refuse_unportable(function: Function) -> None:
                 )
             name = node.attr["shared_name"].s.decode() if "shared_name" in node.attr else ""
             is_stored = node.op == "VarHandleOp" or "HashTable" in node.op
-            if is_stored and name not in ("", resources._ANONYMOUS_NAME):
+            if is_stored and name not in ("", resources.ANONYMOUS_NAME):
                 raise UnimplementedError(
                     f"{node.op} finds {name!r} by name, so its contents would be left behind. "
                     "Create the handle outside the function"

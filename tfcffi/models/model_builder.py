@@ -87,7 +87,7 @@ class ModelBuilder:
         op, inputs = origin
         kind = NAMED_TABLE_OPS.get(op.schema.name, op.schema.name) if op else ""
         name = op and op.attrs.get("shared_name", b"").decode()
-        is_named = name and name != resources._ANONYMOUS_NAME
+        is_named = name and name != resources.ANONYMOUS_NAME
         identity = (kind, op.attrs.get("container"), name) if is_named else value
         if identity not in self._captured:
             if value.dtype.category != "opaque":
