@@ -158,6 +158,11 @@ _CONDITIONS: list[tuple[str, str, Callable[[Call], bool]]] = [
     ),
     ("MatrixSetDiagV2 MatrixSetDiagV3", "diagonal has too few dimensions", _diagonal_fits),
     ("ScatterNd", "updates has too few dimensions for indices", _updates_fit(0)),
+    (
+        "Dequantize",
+        "min_range and max_range must be vectors if axis is given",
+        lambda call: call["axis"] < 0 or all(rank == 1 for rank in call.ranks(1) + call.ranks(2)),
+    ),
     ("Conv", "batch_dims cannot be negative", lambda call: call["batch_dims"] >= 0),
     (
         "ConjugateTranspose",
