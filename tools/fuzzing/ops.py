@@ -20,7 +20,9 @@ TOUCHES_THE_OUTSIDE = re.compile(
     "ImmutableConst|(De|En)codeProto|Send|Recv|Remote|Distributed|Collective|Nccl|TPU|Tpu|"
     "Infeed|Outfeed|^Abort$"
 )
-WAITS_BY_DESIGN = re.compile("Stage$|Unstage|Peek|Dequeue|Enqueue|MutexLock|TakeGradient|Sleep")
+WAITS_BY_DESIGN = re.compile(
+    "Stage$|Unstage|Peek|Dequeue|Enqueue|MutexLock|TakeGradient|Sleep|UnbatchGrad"
+)
 USUAL_DTYPES = [tfc.float32] * 4 + [tfc.int32] * 3 + [tfc.int64] * 2 + [tfc.float64, tfc.string]
 EXTREME_INTEGERS = [2**31 - 1, -(2**31), 2**62, -(2**63), 10**6]
 HANDLES = {
