@@ -18,8 +18,10 @@ THEIRS = {
     "torch": "import torch; assert (torch.ones(200, 200) @ torch.ones(200, 200)).mean() == 200",
     "jax": "import jax; assert jax.jit(lambda x: (x @ x).mean())(jax.numpy.ones((9, 9))) == 9",
     "pyarrow": (
-        "import io, pyarrow as pa, pyarrow.parquet as pq; file = io.BytesIO();"
-        "pq.write_table(pa.table({'a': [1]}), file); assert pq.read_table(file).num_rows == 1"
+        # Reading a Python file object would expose pyarrow's own race with the interpreter's exit.
+        "import pyarrow as pa, pyarrow.parquet as pq; file = pa.BufferOutputStream();"
+        "pq.write_table(pa.table({'a': [1]}), file);"
+        "assert pq.read_table(pa.BufferReader(file.getvalue())).num_rows == 1"
     ),
     "grpc": textwrap.dedent(
         """
