@@ -16,6 +16,7 @@ from tfcffi.cluster.streams import Streams
 
 _BRIEF_SECONDS = 0.25
 _RECUT_SECONDS = 0.05
+_LONGEST_CUT_SECONDS = 5
 
 
 def describe(task: Task, address: Address, fault: OSError, timeout: float) -> str:
@@ -67,6 +68,7 @@ class Watchdog:
         """Healthy tasks whose connections had to be cut too."""
         self._members: list[_Member] = []
         self._waits: dict[object, float] = {}
+        self._cutting = threading.Lock()
         weakref.finalize(self, _dismiss, self._members).atexit = False
 
     def watch(self, members: Members, timeout: float) -> None:
@@ -89,6 +91,9 @@ class Watchdog:
             return interrupts.interruptible(lambda: self._interrupt(key), function, *arguments)
         finally:
             self._waits.pop(key, None)
+            # A cut meant for this wait must be over before the next call, or it would fail that.
+            if self._cutting.locked() and self._cutting.acquire(timeout=_LONGEST_CUT_SECONDS):
+                self._cutting.release()
 
     def add(self, executor: Pointer) -> None:
         """Free this executor too if it gets stuck."""
@@ -129,7 +134,10 @@ class Watchdog:
             time.sleep(_BRIEF_SECONDS)
             while key in self._waits:
                 members = self._members[:]
-                self._sever([m for m in members if sockets.silence(m.address, _BRIEF_SECONDS)])
+                down = [m for m in members if sockets.silence(m.address, _BRIEF_SECONDS)]
+                with self._cutting:
+                    if key in self._waits:
+                        self._sever(down)
                 time.sleep(_RECUT_SECONDS)
 
         threading.Thread(target=keep_cutting, name="tfcffi-interrupt", daemon=True).start()
