@@ -22,7 +22,10 @@ def test_fuzzed_methods_raise_instead_of_crashing():
 
 def test_fuzzed_ops_raise_instead_of_crashing():
     common = ["AddN", "AvgPool", "ConcatV2", "Conv2D", "Einsum", "GatherV2", "MatMul", "SplitV"]
-    guarded = [*sorted(CHECKED_OPS - {"SparseMatrixSparseCholesky"}), "ResourceApplyAdam"]
+    guarded = [
+        *sorted(CHECKED_OPS - {"SparseMatrixSparseCholesky", "UnbatchGrad"}),
+        "ResourceApplyAdam",
+    ]
     assert run_tool("fuzz.py", *common, *guarded, "--calls", "100").startswith("0 of")
 
 

@@ -45,7 +45,7 @@ _RANKS = {
     "TensorListGetItem": "0 0",
     "UnbatchGrad": "1+ 2 1+ 0",
 }
-if release() < (2, 20):
+if release() < (2, 22):
     _RANKS |= {
         "AvgPoolGrad": "1 4",
         "Conv2D DepthwiseConv2dNative": "4 4",
@@ -201,7 +201,7 @@ _CONDITIONS: list[tuple[str, str, Callable[[Call], bool]]] = [
         lambda call: min(call.values(2), default=0) >= 0,
     ),
 ]
-if release() < (2, 20):
+if release() < (2, 22):
     _CONDITIONS += [
         (
             "TensorScatterAdd TensorScatterMax TensorScatterMin TensorScatterSub "
