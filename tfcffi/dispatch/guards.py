@@ -119,7 +119,7 @@ _GUARDS: dict[str, Guard] = {
     r"ResourceSparseApply\w+": _check_sparse_gradient,
     "AssignVariableOp": _assign_a_value,
     "Assign(Add|Sub)VariableOp": _following_variable,
-    r"Resource((Sparse)?Apply\w+|Scatter\w+|StridedSliceAssign|Gather(Nd)?)": _following_variable,
+    r"Resource(Apply\w+|Scatter\w+|StridedSliceAssign|Gather(Nd)?)": _following_variable,
     "LookupTable(Export|Find|Import|Insert|Remove)V2|InitializeTableV2": _following_resource(
         **dict.fromkeys(["Tin", "Tkey", "Tkeys"], "key_dtype"),
         **dict.fromkeys(["Tout", "Tval", "Tvalues"], "value_dtype"),
