@@ -22,10 +22,11 @@ declarations = "\n".join((HEADERS / header).read_text() for header in index)
 pointers = "\n".join(f"#define {name} (*bound_{name})" for name in symbols)
 table = " ".join(f'X({name}, "{symbol}")' for name, symbol in symbols.items())
 
+shim_declarations = "\n".join(header.read_text() for header in sorted(SHIM.glob("*.h")))
+
 ffibuilder = FFI()
 ffibuilder.cdef(declarations)
-for shim_header in sorted(SHIM.glob("*.h")):
-    ffibuilder.cdef(shim_header.read_text())
+ffibuilder.cdef(shim_declarations)
 ffibuilder.set_source(
     "tfcffi.capi._native",
     "\n".join(
@@ -35,6 +36,7 @@ ffibuilder.set_source(
             pointers,
             f"#define TFCFFI_EACH_FUNCTION(X) {table}",
             declarations,
+            shim_declarations.replace('extern "Python"', "static"),  # As cffi defines them.
             *(source.read_text() for source in sorted(SHIM.glob("*.c"))),
         ]
     ),

@@ -1,6 +1,6 @@
 #include <dlfcn.h>
 
-static bool tfcffi_forked, tfcffi_freeing_stopped;
+bool tfcffi_forked, tfcffi_freeing_stopped;
 
 static const struct { const char *name, *symbol; void **slot; } functions[] = {
 #define ROW(name, symbol) {#name, symbol, (void **)&bound_##name},
@@ -8,14 +8,14 @@ static const struct { const char *name, *symbol; void **slot; } functions[] = {
     {NULL, NULL, NULL},
 };
 
-static const char *tfcffi_bind(const char *path) {
+const char *tfcffi_bind(const char *path) {
     void *library = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
     if (!library) return dlerror();
     for (int i = 0; functions[i].name; i++) *functions[i].slot = dlsym(library, functions[i].symbol);
     return NULL;
 }
 
-static const char *tfcffi_missing(int position) {
+const char *tfcffi_missing(int position) {
     for (int i = 0; functions[i].name; i++)
         if (!*functions[i].slot && position-- == 0) return functions[i].name;
     return NULL;

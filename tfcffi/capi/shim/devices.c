@@ -1,17 +1,12 @@
-static int tfcffi_payload_rank(void *, TF_Status *);
-static int64_t tfcffi_payload_dim(void *, int, TF_Status *);
-static TF_Buffer *tfcffi_payload_summary(void *, TF_Status *);
-static void tfcffi_payload_release(intptr_t);
-
 /* A context owns its devices on the Python side, so the runtime has nothing to free. */
-static void tfcffi_device_delete(void *device) {}
+void tfcffi_device_delete(void *device) {}
 
 static void release_payload(void *key) {
     if (!tfcffi_freeing_stopped) tfcffi_payload_release((intptr_t)key);
 }
 
-static intptr_t tfcffi_custom_handle(TFE_Context *context, const char *device, int dtype,
-                                     intptr_t key) {
+intptr_t tfcffi_custom_handle(TFE_Context *context, const char *device, int dtype,
+                              intptr_t key) {
     TFE_CustomDeviceTensorHandle methods = {TFE_CUSTOM_DEVICE_VERSION, tfcffi_payload_rank,
                                             tfcffi_payload_dim, release_payload,
                                             tfcffi_payload_summary};

@@ -1,16 +1,3 @@
-/* One op with its attrs and placement, ready to run many times. */
-typedef struct tfcffi_plan {
-    TFE_Context *context;
-    TFE_Executor *executor;
-    bool executor_is_default;
-    const char *name;
-    const char *device;
-    const TFE_OpAttrs *attrs;
-    int num_inputs, num_outputs;
-    bool reuse, place_each_time;
-    TFE_Op *idle; /* TFE_Execute drops an op's inputs but keeps its attrs and kernel cache key. */
-} tfcffi_plan;
-
 /* How many calls on this thread have swapped its executor and not yet returned. */
 static __thread int executor_swaps;
 
@@ -23,8 +10,8 @@ static TFE_Op *new_op(const tfcffi_plan *plan, TF_Status *status) {
     return op;
 }
 
-static intptr_t tfcffi_execute(intptr_t address, const intptr_t *inputs, intptr_t *outputs,
-                               TFE_CancellationManager *cancellation) {
+intptr_t tfcffi_execute(intptr_t address, const intptr_t *inputs, intptr_t *outputs,
+                        TFE_CancellationManager *cancellation) {
     tfcffi_plan *plan = (tfcffi_plan *)address;
     TF_Status *status = TF_NewStatus();
     if (tfcffi_forked) {
@@ -61,19 +48,17 @@ static intptr_t tfcffi_execute(intptr_t address, const intptr_t *inputs, intptr_
 }
 
 /* tfcffi_execute for at most one output, which it returns. */
-static intptr_t tfcffi_run(intptr_t plan, const intptr_t *inputs) {
+intptr_t tfcffi_run(intptr_t plan, const intptr_t *inputs) {
     intptr_t output = 0, failure = tfcffi_execute(plan, inputs, &output, NULL);
     return failure ? failure : output;
 }
 
-static void tfcffi_release_plan(tfcffi_plan *plan) {
+void tfcffi_release_plan(tfcffi_plan *plan) {
     if (plan->idle) TFE_DeleteOp(plan->idle);
 }
 
-static TF_Tensor *tfcffi_tensor_from_bytes(int, const int64_t *, int, const char *, size_t);
-
-static intptr_t tfcffi_handle_from_bytes(TFE_Context *context, int dtype, const int64_t *dims,
-                                         int rank, const char *data, size_t size) {
+intptr_t tfcffi_handle_from_bytes(TFE_Context *context, int dtype, const int64_t *dims,
+                                  int rank, const char *data, size_t size) {
     TF_Status *status = TF_NewStatus();
     TFE_TensorHandle *handle = NULL;
     TF_Tensor *tensor = tfcffi_tensor_from_bytes(dtype, dims, rank, data, size);
@@ -83,7 +68,7 @@ static intptr_t tfcffi_handle_from_bytes(TFE_Context *context, int dtype, const 
     return outcome(status, (intptr_t)handle);
 }
 
-static intptr_t tfcffi_handle_to_bytes(intptr_t handle, int dtype, char *data) {
+intptr_t tfcffi_handle_to_bytes(intptr_t handle, int dtype, char *data) {
     TF_Status *status = TF_NewStatus();
     TF_Tensor *tensor = TFE_TensorHandleResolve((TFE_TensorHandle *)handle, status);
     bool fits = tensor && (int)TF_TensorType(tensor) == dtype;
@@ -94,7 +79,7 @@ static intptr_t tfcffi_handle_to_bytes(intptr_t handle, int dtype, char *data) {
 }
 
 /* Returns the rank, and writes as many dimensions as fit. */
-static intptr_t tfcffi_handle_shape(intptr_t address, int64_t *dims, int capacity) {
+intptr_t tfcffi_handle_shape(intptr_t address, int64_t *dims, int capacity) {
     TFE_TensorHandle *handle = (TFE_TensorHandle *)address;
     TF_Status *status = TF_NewStatus();
     int rank = TFE_TensorHandleNumDims(handle, status);
@@ -103,6 +88,6 @@ static intptr_t tfcffi_handle_shape(intptr_t address, int64_t *dims, int capacit
     return outcome(status, rank);
 }
 
-static void tfcffi_delete_handle(intptr_t handle) {
+void tfcffi_delete_handle(intptr_t handle) {
     if (!tfcffi_freeing_stopped) TFE_DeleteTensorHandle((TFE_TensorHandle *)handle);
 }

@@ -1,6 +1,7 @@
 /* Handles and plans cross as integers, which cffi converts fastest. A negative result is the
  * negated address of a failed TF_Status, which the caller owns. */
 
+/* One op with its attrs and placement, ready to run many times. */
 typedef struct tfcffi_plan {
     TFE_Context *context;
     TFE_Executor *executor;
@@ -10,7 +11,7 @@ typedef struct tfcffi_plan {
     const TFE_OpAttrs *attrs;
     int num_inputs, num_outputs;
     bool reuse, place_each_time;
-    TFE_Op *idle;
+    TFE_Op *idle; /* TFE_Execute drops an op's inputs but keeps its attrs and kernel cache key. */
 } tfcffi_plan;
 
 intptr_t tfcffi_run(intptr_t plan, const intptr_t *inputs);

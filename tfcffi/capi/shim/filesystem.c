@@ -2,15 +2,11 @@
 #include <pthread.h>
 #include <unistd.h>
 
-typedef struct { char *data; uint64_t length; } tfcffi_fs_region;
+const char *tfcffi_fs_scheme;
 
-static const char *tfcffi_fs_scheme;
-static int64_t tfcffi_fs_serve(const char *, const char *, intptr_t, void *, uint64_t, uint64_t,
-                               TF_Status *);
-
-static void *tfcffi_fs_allocate(size_t size) { return calloc(size ? size : 1, 1); }
-static char *tfcffi_fs_copy_string(const char *text) { return strdup(text); }
-static bool tfcffi_fs_matches(const char *pattern, const char *name) {
+void *tfcffi_fs_allocate(size_t size) { return calloc(size ? size : 1, 1); }
+char *tfcffi_fs_copy_string(const char *text) { return strdup(text); }
+bool tfcffi_fs_matches(const char *pattern, const char *name) {
     return !fnmatch(pattern, name, FNM_PATHNAME);
 }
 
@@ -125,7 +121,7 @@ static void fs_new_region(const TF_Filesystem *fs, const char *uri,
         fs_drop_region(region);
 }
 /* ImmutableConst refuses memory that is not aligned as a tensor's is. */
-static char *tfcffi_fs_allocate_region(size_t size) { return aligned_alloc(64, (size | 63) + 1); }
+char *tfcffi_fs_allocate_region(size_t size) { return aligned_alloc(64, (size | 63) + 1); }
 static const void *fs_region_data(const TF_ReadOnlyMemoryRegion *region) {
     return ((tfcffi_fs_region *)region->plugin_memory_region)->data;
 }
@@ -134,7 +130,7 @@ static uint64_t fs_region_length(const TF_ReadOnlyMemoryRegion *region) {
 }
 
 #define FS_ROW(name) .name = fs_##name
-static TF_FilesystemOps tfcffi_fs_ops = {
+TF_FilesystemOps tfcffi_fs_ops = {
     FS_ROW(init), FS_ROW(cleanup), FS_ROW(translate_name), FS_ROW(flush_caches),
     FS_ROW(new_random_access_file), FS_ROW(new_writable_file), FS_ROW(new_appendable_file),
     FS_ROW(create_dir), FS_ROW(recursively_create_dir), FS_ROW(get_children),
@@ -143,10 +139,10 @@ static TF_FilesystemOps tfcffi_fs_ops = {
     FS_ROW(path_exists), FS_ROW(stat), FS_ROW(is_directory), FS_ROW(get_file_size),
     .new_read_only_memory_region_from_file = fs_new_region,
 };
-static TF_RandomAccessFileOps tfcffi_fs_reader_ops = {fs_drop_reader, fs_read};
-static TF_WritableFileOps tfcffi_fs_writer_ops = {
+TF_RandomAccessFileOps tfcffi_fs_reader_ops = {fs_drop_reader, fs_read};
+TF_WritableFileOps tfcffi_fs_writer_ops = {
     fs_drop_writer, fs_append, fs_tell, fs_flush, fs_sync, fs_close};
-static TF_ReadOnlyMemoryRegionOps tfcffi_fs_region_ops = {
+TF_ReadOnlyMemoryRegionOps tfcffi_fs_region_ops = {
     fs_drop_region, fs_region_data, fs_region_length};
 
 /* The runtime frees all that it is given here. */

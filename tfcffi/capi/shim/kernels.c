@@ -1,9 +1,5 @@
 #include <fenv.h>
 
-static intptr_t tfcffi_create_kernel(TF_OpKernelConstruction *, TF_Status *);
-static void tfcffi_run_kernel(intptr_t, intptr_t, TF_Status *);
-static void tfcffi_forget_kernel(intptr_t);
-
 static void *create_kernel(TF_OpKernelConstruction *construction) {
     TF_Status *status = TF_NewStatus();
     intptr_t kernel = tfcffi_create_kernel(construction, status);
@@ -31,7 +27,7 @@ static void delete_kernel(void *kernel) {
     if (kernel && !tfcffi_freeing_stopped) tfcffi_forget_kernel((intptr_t)kernel);
 }
 
-static TF_KernelBuilder *tfcffi_new_kernel_builder(const char *op) {
+TF_KernelBuilder *tfcffi_new_kernel_builder(const char *op) {
     return TF_NewKernelBuilder(op, "CPU", create_kernel, compute_kernel, delete_kernel);
 }
 
@@ -71,7 +67,7 @@ static PyObject *lend(TF_Tensor *tensor, PyObject *dtype) {
     return capsule;
 }
 
-static intptr_t tfcffi_lend_inputs(intptr_t context, intptr_t list) {
+intptr_t tfcffi_lend_inputs(intptr_t context, intptr_t list) {
     TF_Status *status = TF_NewStatus();
     PyGILState_STATE gil = PyGILState_Ensure();
     PyObject *items = (PyObject *)list;
@@ -93,8 +89,8 @@ static intptr_t tfcffi_lend_inputs(intptr_t context, intptr_t list) {
     return outcome(status, 0);
 }
 
-static intptr_t tfcffi_set_output(intptr_t context, int index, int dtype, const int64_t *dims,
-                                  int rank, const char *data, size_t size) {
+intptr_t tfcffi_set_output(intptr_t context, int index, int dtype, const int64_t *dims,
+                           int rank, const char *data, size_t size) {
     TF_Status *status = TF_NewStatus();
     TF_Tensor *tensor = tfcffi_tensor_from_bytes(dtype, dims, rank, data, size);
     if (tensor) TF_SetOutput((TF_OpKernelContext *)context, index, tensor, status);

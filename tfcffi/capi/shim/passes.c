@@ -1,11 +1,3 @@
-typedef struct tfcffi_rounds {
-    bool passes_ran;
-    char failure[4096];
-} tfcffi_rounds;
-
-static void tfcffi_optimize(tfcffi_rounds *, const TF_Buffer *, const TF_GrapplerItem *,
-                            TF_Buffer *);
-
 static void optimize_graph(void *rounds, const TF_Buffer *graph, const TF_GrapplerItem *item,
                            TF_Buffer *result, TF_Status *status) {
     if (rounds && Py_IsInitialized()) tfcffi_optimize(rounds, graph, item, result);
@@ -14,7 +6,7 @@ static void optimize_graph(void *rounds, const TF_Buffer *graph, const TF_Grappl
 
 static void *new_rounds(void) { return calloc(1, sizeof(tfcffi_rounds)); }
 
-static void tfcffi_move_buffer(TF_Buffer *source, TF_Buffer *target) {
+void tfcffi_move_buffer(TF_Buffer *source, TF_Buffer *target) {
     *target = *source;
     *source = (TF_Buffer){0};
 }

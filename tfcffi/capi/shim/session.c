@@ -3,16 +3,6 @@
 #define FLUSH_DENORMALS 0x8040
 #endif
 
-typedef struct tfcffi_call {
-    TF_Session *session;
-    const TF_Output *feeds, *fetches;
-    const TF_Operation *const *targets;
-    const int *feed_dtypes;
-    int num_feeds, num_fetches, num_targets;
-} tfcffi_call;
-
-static TF_Tensor *tfcffi_tensor_from_bytes(int, const int64_t *, int, const char *, size_t);
-
 static const int64_t *next_layout(const int64_t *layout) {
     return layout + 2 + (layout[0] < 0 ? 0 : layout[0]);
 }
@@ -24,9 +14,9 @@ static bool fits_layout(const TF_Tensor *tensor, const int64_t *layout) {
     return fits;
 }
 
-static intptr_t tfcffi_session_run(const tfcffi_call *call, const TF_Buffer *options,
-                                   const char *partial, const int64_t *layout, void **memory,
-                                   TF_Tensor **unfit, TF_Buffer *metadata) {
+intptr_t tfcffi_session_run(const tfcffi_call *call, const TF_Buffer *options,
+                            const char *partial, const int64_t *layout, void **memory,
+                            TF_Tensor **unfit, TF_Buffer *metadata) {
     TF_Status *status = TF_NewStatus();
     if (tfcffi_forked) {
         TF_SetStatus(status, TF_FAILED_PRECONDITION, "forked");

@@ -2,8 +2,8 @@
 
 #define HUGE_PAGE ((uintptr_t)2 << 20)
 
-static TF_Tensor *tfcffi_tensor_from_bytes(int dtype, const int64_t *dims, int rank,
-                                           const char *data, size_t size) {
+TF_Tensor *tfcffi_tensor_from_bytes(int dtype, const int64_t *dims, int rank,
+                                    const char *data, size_t size) {
     TF_Tensor *tensor = TF_AllocateTensor((TF_DataType)dtype, dims, rank, size);
     if (!tensor || !size) return tensor;
     char *target = TF_TensorData(tensor);
@@ -29,8 +29,8 @@ static void free_strings(void *data, size_t size, void *unused) {
 }
 
 /* NULL if memory runs out or an item is neither bytes nor encodable str. */
-static TF_Tensor *tfcffi_tensor_from_strings(const int64_t *dims, int rank, intptr_t items,
-                                             size_t count) {
+TF_Tensor *tfcffi_tensor_from_strings(const int64_t *dims, int rank, intptr_t items,
+                                      size_t count) {
     /* TF_AllocateTensor would never free the long strings, so the buffer is ours. */
     size_t size = count * sizeof(TF_TString), done = 0;
     TF_TString *strings = aligned_alloc(64, (size | 63) + 1);
@@ -54,7 +54,7 @@ static TF_Tensor *tfcffi_tensor_from_strings(const int64_t *dims, int rank, intp
 }
 
 /* False if memory runs out. */
-static bool tfcffi_tensor_to_strings(const TF_Tensor *tensor, intptr_t items) {
+bool tfcffi_tensor_to_strings(const TF_Tensor *tensor, intptr_t items) {
     const TF_TString *strings = TF_TensorData(tensor);
     int64_t count = TF_TensorElementCount(tensor), done = 0;
     PyGILState_STATE gil = PyGILState_Ensure();
