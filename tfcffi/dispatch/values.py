@@ -24,6 +24,8 @@ class Operand:
     """Something with a dtype and a shape that stands for a value: a tensor, output or variable."""
 
     __slots__ = ()
+    has_value = False
+    """Whether Python can read the value, which a graph's output does not have yet."""
 
     @property
     def dtype(self) -> DType:
@@ -58,7 +60,7 @@ def detached(value: Any) -> Any:
     if not (host_tensors.borrowed and value.dtype.is_numeric):
         return value
     if value.dtype.category == "quantized" or value.dtype.numpy.isbuiltin == 2:
-        if not hasattr(value, "__dlpack__"):
+        if not value.has_value:
             return value
         scope = current_scope()  # DeepCopy has no kernel for most of these dtypes.
         return scope.copied(value, scope.constant(np.asarray(value), value.dtype, value))

@@ -16,6 +16,7 @@ class Readable(Operators):
     """An operand with a value at hand."""
 
     __slots__ = ()
+    has_value = True
 
     def numpy(self) -> Array:
         """The value as an independent, writable array. Strings are an object array of bytes."""
