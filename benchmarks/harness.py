@@ -24,6 +24,34 @@ class Row(NamedTuple):
         return self.theirs / self.ours
 
 
+class Growth(NamedTuple):
+    """One case at `size` and at ten times that, where linear work costs ten times as much."""
+
+    case: str
+    size: int
+    usual: float
+    tenfold: float
+
+
+def best_times(*works: Work, names: dict[str, Any] | None = None, rounds: int) -> list[float]:
+    """The best time per call of each work, taken in turns."""
+    timers = [timeit.Timer(work, "import gc; gc.enable()", globals=names) for work in works]
+    counts = []
+    for timer in timers:
+        timer.timeit(1)
+        counts.append(max(1, int(0.01 / timer.timeit(3) * 3)))
+    times = [
+        [timer.timeit(count) / count for timer, count in zip(timers, counts, strict=True)]
+        for _ in range(rounds)
+    ]
+    return [min(each) for each in zip(*times, strict=True)]
+
+
+def growth(case: str, make: Callable[[int], Work], size: int, rounds: int = 3) -> Growth:
+    """How tfcffi's time grows. `make(size)` prepares the inputs and returns the work to time."""
+    return Growth(case, size, *best_times(make(size), make(10 * size), rounds=rounds))
+
+
 def compare(
     case: str,
     ours: Work,
@@ -33,18 +61,7 @@ def compare(
     rounds: int = 15,
 ) -> Row:
     """The best time per call of each side, given as callables or as statements over `names`."""
-    timers = [
-        timeit.Timer(work, "import gc; gc.enable()", globals=names) for work in (ours, theirs)
-    ]
-    counts = []
-    for timer in timers:
-        timer.timeit(1)
-        counts.append(max(1, int(0.01 / timer.timeit(3) * 3)))
-    times = [
-        [timer.timeit(count) / count for timer, count in zip(timers, counts, strict=True)]
-        for _ in range(rounds)
-    ]
-    best_ours, best_theirs = map(min, zip(*times, strict=True))
+    best_ours, best_theirs = best_times(ours, theirs, names=names, rounds=rounds)
     return Row(case, best_ours, best_theirs, target)
 
 

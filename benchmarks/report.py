@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
-from harness import Row
-from run import TABLE_HEAD, line
+from harness import Growth, Row
+from run import GROWTH_HEAD, TABLE_HEAD, growth_line, line
 
 DOCS = Path(__file__).parent.parent / "docs"
 MARKER = "<!-- benchmarks/report.py writes everything below. -->\n"
@@ -40,11 +40,14 @@ def draw(rows: list[Row]) -> None:
 
 def main(record: Path) -> None:
     records = [json.loads(text) for text in record.read_text().splitlines()]
-    rows = [(each.pop("suite"), Row(**each)) for each in records]
+    by_suite = [(each.pop("suite"), each) for each in records]
+    rows = [(suite, Row(**each)) for suite, each in by_suite if "theirs" in each]
+    growths = [Growth(**each) for _, each in by_suite if "tenfold" in each]
     page = DOCS / "performance.md"
     parts = [page.read_text().partition(MARKER)[0] + MARKER]
     for suite, group in itertools.groupby(rows, lambda each: each[0]):
         parts += [f"### {suite}\n", TABLE_HEAD, *(line(row) for _, row in group), ""]
+    parts += ["### Growth\n", GROWTH_HEAD, *map(growth_line, growths), ""]
     page.write_text("\n".join(parts))
     # Sharing memory is thousands of times quicker than copying it, and would flatten the rest.
     draw([row for _, row in rows if row.target >= 1 and row.ratio < 100])

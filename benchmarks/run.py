@@ -1,6 +1,6 @@
 """Print each case beside TensorFlow's Python API: `python benchmarks/run.py [SUITE ...]`.
 
-A suite is a module in benchmarks/suites whose `rows()` yields `harness.Row`s.
+A suite is a module in benchmarks/suites whose `rows()` yields `harness.Row`s and `harness.Growth`s.
 """
 
 import argparse
@@ -13,9 +13,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from harness import Row
+from harness import Growth, Row
 
 TABLE_HEAD = "| Case | TensorFlow | tfcffi | Ratio | Target |\n|---|--:|--:|--:|--:|"
+GROWTH_HEAD = "| Case | Size | Time | At ten times the size | Factor |\n|---|--:|--:|--:|--:|"
 SUITES = sorted(path.stem for path in (Path(__file__).parent / "suites").glob("*.py"))
 
 
@@ -40,6 +41,11 @@ def line(row: Row) -> str:
     return "| " + " | ".join(cells) + " |"
 
 
+def growth_line(row: Growth) -> str:
+    times = f"{amount(row.usual, 's')} | {amount(row.tenfold, 's')}"
+    return f"| {row.case} | {row.size:,} | {times} | {row.tenfold / row.usual:.1f} |"
+
+
 def compile_bytecode() -> None:
     """Without bytecode, TensorFlow's import takes twice as long and flatters tfcffi."""
     for package in ("tfcffi", "tensorflow", "keras", "numpy", "google.protobuf"):
@@ -50,11 +56,17 @@ def compile_bytecode() -> None:
 
 def run_suite(name: str, record: Path | None) -> None:
     print(f"\n### {name}\n\n{TABLE_HEAD}")
+    growths = []
     for row in importlib.import_module(f"suites.{name}").rows():
-        print(line(row), flush=True)
+        if isinstance(row, Growth):
+            growths.append(growth_line(row))
+        else:
+            print(line(row), flush=True)
         if record:
             with record.open("a") as file:
                 print(json.dumps({"suite": name, **row._asdict()}), file=file)
+    if growths:
+        print("", GROWTH_HEAD, *growths, sep="\n")
 
 
 def main() -> None:
