@@ -225,3 +225,14 @@ def test_the_picture_has_every_edge_and_keeps_names_as_text(graph):
     source = tfc.Graph.from_graph_def(definition).to_dot()
     drawn = subprocess.run(["dot", "-Tsvg"], input=source, capture_output=True, text=True).stdout
     assert drawn.count('class="node"') == 3 and "&amp;lt;\\N" in drawn
+
+
+def test_what_a_graph_has_been_asked_keeps_up_as_it_grows(graph):
+    x = ops.Placeholder(tfc.float32, name="x")
+    assert (graph.operations, x.consumers, "y" in graph) == ([x.operation], [], False)
+    graph.operations.clear()
+    with pytest.raises(errors.InvalidArgumentError):
+        ops.MatMul(np.ones((1, 2), "f4"), np.ones((3, 1), "f4"))
+    y = ops.Neg(x, name="y")
+    assert [each.type for each in graph] == ["Placeholder", "Const", "Const", "Neg"]
+    assert x.consumers == [(y.operation, 0)] and graph["y:0"] is y

@@ -10,7 +10,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
 _Result = TypeVar("_Result")
@@ -137,33 +137,82 @@ _idle_waiters: list[_Waiter] = []
 os.register_at_fork(after_in_child=_idle_waiters.clear)
 
 
+class _Job:
+    """A call on a waiter's thread."""
+
+    def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        self._call: Any = function, arguments
+        self._results: list[Any] = []
+        self._errors: list[BaseException] = []
+        self._done = threading.Lock()
+        self._done.acquire()
+
+    def _work(self) -> None:
+        function, arguments = self._call
+        try:
+            self._results.append(function(*arguments))
+        except BaseException as error:
+            self._errors.append(error)
+        self._call = None
+        self._done.release()
+
+    def run(self) -> None:
+        waiter = _idle_waiters.pop() if _idle_waiters else _Waiter()
+        try:
+            waiter.jobs.put(self._work)
+            self.wait()
+        except BaseException:
+            waiter.jobs.put(None)
+            raise
+        _idle_waiters.append(waiter)
+
+    def wait(self) -> None:
+        if self._call:
+            self._done.acquire()
+
+    def outcome(self) -> Any:
+        if self._errors:
+            raise self._errors.pop()
+        return self._results.pop()
+
+
 def in_background(function: Callable[..., _Result], *arguments: Any) -> _Result:
     """Call a `function` that nothing can cancel. On Ctrl-C it is left to finish unheeded."""
     if not in_main_thread():
         return function(*arguments)
-    results: list[_Result] = []
-    errors: list[BaseException] = []
-    done = threading.Lock()
-    done.acquire()
+    job = _Job(function, arguments)
+    job.run()
+    return job.outcome()  # type: ignore[no-any-return]
 
-    def work() -> None:
-        try:
-            results.append(function(*arguments))
-        except BaseException as error:
-            errors.append(error)
-        done.release()
 
-    waiter = _idle_waiters.pop() if _idle_waiters else _Waiter()
+_left: dict[Hashable, _Job] = {}
+os.register_at_fork(after_in_child=_left.clear)
+
+
+def resumable(key: Hashable, function: Callable[..., _Result], *arguments: Any) -> _Result:
+    """`in_background` for a call that takes something: the next one with this key gets it."""
+    job = _left.pop(key, None)
+    if not (job or in_main_thread()):
+        return function(*arguments)
     try:
-        waiter.jobs.put(work)
-        done.acquire()
+        if job:
+            job.wait()
+        else:
+            job = _Job(function, arguments)
+            job.run()
     except BaseException:
-        waiter.jobs.put(None)
+        if job:
+            _left[key] = job
         raise
-    _idle_waiters.append(waiter)
-    if errors:
-        raise errors.pop()
-    return results.pop()
+    return job.outcome()  # type: ignore[no-any-return]
+
+
+def briefly(seconds: float, function: Callable[..., object], *arguments: Any) -> bool:
+    """Call `function` on a new thread, and return whether it has finished within `seconds`."""
+    thread = threading.Thread(target=function, args=arguments, name="tfcffi-wait", daemon=True)
+    thread.start()
+    thread.join(seconds)
+    return not thread.is_alive()
 
 
 class _Press:

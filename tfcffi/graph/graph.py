@@ -22,6 +22,7 @@ from tfcffi.dispatch.typed_op import TypedOp
 from tfcffi.errors import DTypeError, InvalidArgumentError, NotFoundError, OutOfRangeError
 from tfcffi.graph import files
 from tfcffi.graph.building import GraphScope, block, blocks_of, valid_name
+from tfcffi.graph.census import Census
 from tfcffi.graph.importing import Imported, import_into
 from tfcffi.graph.operation import Operation, Output, several, wrap_operation
 
@@ -41,8 +42,11 @@ class Graph(Closeable):
         lib.TF_SetRequireShapeInferenceFns(self._pointer, False)
         self._lock = threading.RLock()
         self._operations: dict[Pointer, Operation] = {}
+        self._named: dict[str, Operation | Output] = {}
         self._name_counts: dict[str, int] = {}
         self._functions: dict[str, Function] = {}
+        self._listed: list[Operation] = []
+        self._latest_census = Census(self)
 
     @classmethod
     def from_graph_def(cls, graph_def: Any) -> Graph:
@@ -130,25 +134,28 @@ class Graph(Closeable):
     @property
     def operations(self) -> list[Operation]:
         """Every operation, in the order in which they were added."""
-        return list(map(self._operation_at, self._pointers()))
+        pointers, listed = self._census.pointers, self._listed
+        if len(listed) < len(pointers):
+            self._listed = listed = [*listed, *map(self._operation_at, pointers[len(listed) :])]
+        return listed[:]
 
-    def _pointers(self) -> Iterator[Pointer]:
-        graph, position = self.pointer, ffi.new("size_t *")
-        while operation := lib.TF_GraphNextOperation(graph, position):
-            yield operation
+    @property
+    def _census(self) -> Census:
+        with self._lock:
+            return self._latest_census.updated()
 
     def __iter__(self) -> Iterator[Operation]:
         return iter(self.operations)
 
     def __len__(self) -> int:
-        return sum(1 for _ in self._pointers())
+        return len(self._census.pointers)
 
     def __bool__(self) -> bool:
         return True
 
     def __contains__(self, element: object) -> bool:
         try:
-            self._element(element)
+            self._element(element, suggest=False)
         except (LookupError, InvalidArgumentError):
             return False
         return True
@@ -166,8 +173,8 @@ class Graph(Closeable):
         found = self._element(element)
         return found if isinstance(found, Output) else _output_of(found, 0)
 
-    def _element(self, element: object) -> Operation | Output:
-        if isinstance(element, Operation | Output):
+    def _element(self, element: object, suggest: bool = True) -> Operation | Output:
+        if type(element) is Output or type(element) is Operation:
             if element.graph is not self:
                 raise InvalidArgumentError(f"{element.name!r} belongs to another graph")
             return element
@@ -175,26 +182,29 @@ class Graph(Closeable):
             raise DTypeError(
                 f"Expected an Operation, an Output or a name, got {type(element).__name__}"
             )
+        _held = self.pointer
+        if element in self._named:
+            return self._named[element]
         name, colon, index = element.partition(":")
         if colon and not (index.isdecimal() and len(index) < 10):
             raise InvalidArgumentError(f"{element!r} is not a name like 'op' or 'op:0'")
-        _held = self.pointer
         pointer = lib.TF_GraphOperationByName(_held, c_string(name))
         if not pointer:
-            hint = suggestion(name, [each.name for each in self.operations])
+            hint = suggestion(name, [each.name for each in self.operations]) if suggest else ""
             raise NotFoundError(f"The graph has no operation named {name!r}.{hint}")
         operation = self._operation_at(pointer)
-        return _output_of(operation, int(index)) if colon else operation
+        self._named[element] = found = _output_of(operation, int(index)) if colon else operation
+        return found
 
     @property
     def functions(self) -> Mapping[str, Function]:
         """The functions that its operations can call, by name."""
-        from tfcffi.graph.function import Function
-
         with self._lock:
             pointer = self.pointer
             count = lib.TF_GraphNumFunctions(pointer)
             if count != len(self._functions):
+                from tfcffi.graph.function import Function
+
                 found = ffi.new("TF_Function *[]", count)
                 for each in found[0 : checked(lib.TF_GraphGetFunctions, pointer, found, count)]:
                     function = own(each, lib.TF_DeleteFunction)
@@ -207,7 +217,7 @@ class Graph(Closeable):
     def close(self) -> None:
         """Free the graph now, once no Session needs it. Its operations stop working."""
         super().close()
-        self._operations, self._functions = {}, {}
+        self._operations, self._named, self._functions, self._listed = {}, {}, {}, []
 
     def __repr__(self) -> str:
         return "<closed Graph>" if self.closed else f"<Graph of {len(self)} operations>"

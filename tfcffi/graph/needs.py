@@ -1,13 +1,14 @@
-"""What a run involves: loops, waits, state and devices."""
+"""What a run involves: loops, waits and devices."""
 
 import re
 import reprlib
 from collections.abc import Iterable, Sequence
 
-from tfcffi.core import device_names, registry
+from tfcffi.core import device_names
 from tfcffi.eager import plan
 from tfcffi.errors import InvalidArgumentError
 from tfcffi.graph.bodies import needed
+from tfcffi.graph.graph import Graph
 from tfcffi.graph.operation import Operation, Output
 
 LOOPING = re.compile("While$|^For$|LoopCond")
@@ -15,15 +16,14 @@ _WAITING = re.compile(
     f"Barrier|RemoteCall|Dataset|{plan._BLOCKING.pattern}"
     f"|{plan._BLOCKING_PAST_CANCELLATION.pattern}"
 )
-# These are marked stateful for their functions' sake, or to keep them from being optimised away.
-_KEEPING_NOTHING = {"Assert", "Case", "DeepCopy", "If", "StatefulPartitionedCall", "While"}
 
 
 class Needs:
     """The operations and functions that running `ends` takes, when `fed` have values."""
 
-    def __init__(self, ends: Iterable[Operation], fed: Iterable[Output]) -> None:
-        self._operations = needed(ends, fed)
+    def __init__(self, ends: Sequence[Operation], fed: Iterable[Output]) -> None:
+        # Most graphs have nothing that matters here, and that is quick to see.
+        self._operations = needed(ends, fed) if ends and _is_eventful(ends[0].graph) else set()
         called = {each for operation in self._operations for each in operation.functions}
         self._functions = {each for function in called for each in function._reachable()}
         self._types = {operation.type for operation in self._operations}.union(
@@ -40,11 +40,6 @@ class Needs:
         """Whether it may wait for something else to happen."""
         return any(map(_WAITING.search, self._types))
 
-    @property
-    def has_state(self) -> bool:
-        """Whether a session may keep anything from one such run to the next."""
-        return any(registry.schema(name).is_stateful for name in self._types - _KEEPING_NOTHING)
-
     def require_among(self, devices: Sequence[str]) -> None:
         """Raise if anything asks for a device that is none of these."""
         askers = [(each.device, each.name) for each in self._operations]
@@ -56,6 +51,13 @@ class Needs:
                     f"The device {wanted} is asked for by {reprlib.repr(names)}, but the session "
                     f"has only {', '.join(devices)}. Pass `soft_placement=True` to use one of those"
                 )
+
+
+def _is_eventful(graph: Graph) -> bool:
+    census = graph._census
+    return bool(census.has_devices or graph.functions) or any(
+        LOOPING.search(each) or _WAITING.search(each) for each in census.types
+    )
 
 
 def _is_match(wanted: str, device: str) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from tfcffi import protos
@@ -15,7 +15,7 @@ from tfcffi.core.conversion import Array
 from tfcffi.core.dtypes import DType
 from tfcffi.core.shapes import Shape
 from tfcffi.core.status import checked
-from tfcffi.core.text import buffer_bytes, c_string, from_c_string, new_buffer
+from tfcffi.core.text import buffer_bytes, c_string, from_c_string
 from tfcffi.dispatch.op import Op
 from tfcffi.dispatch.operators import Operators
 from tfcffi.dispatch.scope import Scope
@@ -56,17 +56,22 @@ class Operation:
         return function(self._pointer, *arguments)
 
     def _read(self, function: Callable[..., Any], *arguments: Any) -> bytes:
-        buffer = new_buffer()
-        self._ask(functools.partial(checked, function), *arguments, buffer)
-        return buffer_bytes(buffer)
+        _held, buffer = self.graph.pointer, lib.TF_NewBuffer()
+        try:
+            checked(function, self._pointer, *arguments, buffer)
+            return buffer_bytes(buffer)
+        finally:
+            lib.TF_DeleteBuffer(buffer)
 
     def _neighbours(self, count: Any, fill: Any) -> tuple[Operation, ...]:
         with self.graph._lock:
-            found = ffi.new("TF_Operation *[]", self._ask(count))
+            if not (size := self._ask(count)):
+                return ()
+            found = ffi.new("TF_Operation *[]", size)
             self._ask(fill, found, len(found))
             return tuple(map(self.graph._operation_at, found))
 
-    @property
+    @functools.cached_property
     def device(self) -> str:
         """The device that it asks for; empty if it leaves that to the runtime."""
         _held = self.graph.pointer
@@ -79,7 +84,7 @@ class Operation:
         self._ask(lib.TF_OperationAllInputs, found, len(found))
         return tuple([self.graph._output_at(each) for each in found])
 
-    @property
+    @functools.cached_property
     def control_inputs(self) -> tuple[Operation, ...]:
         """The operations that must run first, though it takes no value from them."""
         return self._neighbours(lib.TF_OperationNumControlInputs, lib.TF_OperationGetControlInputs)
@@ -148,12 +153,13 @@ class Operation:
 class Output(Operators, Value):
     """A value that an operation will produce. It takes the same ops and operators as a tensor."""
 
-    __slots__ = ("__weakref__", "_dtype", "_endpoint", "_shape", "index", "operation")
+    __slots__ = ("__weakref__", "_consumers", "_dtype", "_endpoint", "_shape", "index", "operation")
 
     def __init__(self, operation: Operation, index: int, dtype: DType) -> None:
         self.operation, self.index, self._dtype = operation, index, dtype
         self._endpoint = operation._pointer, index  # cffi takes this for a TF_Output.
         self._shape: Shape = _UNREAD
+        self._consumers: Sequence[tuple[Operation, int]] = ()
 
     @property
     def graph(self) -> Graph:
@@ -214,13 +220,16 @@ class Output(Operators, Value):
     @property
     def consumers(self) -> list[tuple[Operation, int]]:
         """Each operation that takes this value, with the position of that input."""
-        graph = self.graph
+        graph = self.operation.graph
         with graph._lock:
             _held = graph.pointer
-            found = ffi.new("TF_Input[]", lib.TF_OperationOutputNumConsumers(self._endpoint))
-            lib.TF_OperationOutputConsumers(self._endpoint, found, len(found))
-            uses = [(graph._operation_at(each.oper), each.index) for each in found]
-        return sorted(uses, key=lambda use: (use[0].name, use[1]))
+            count = lib.TF_OperationOutputNumConsumers(self._endpoint)
+            if count != len(self._consumers):
+                found = ffi.new("TF_Input[]", count)
+                lib.TF_OperationOutputConsumers(self._endpoint, found, count)
+                uses = [(graph._operation_at(each.oper), each.index) for each in found]
+                self._consumers = sorted(uses, key=lambda use: (use[0].name, use[1]))
+            return [*self._consumers]
 
     def constant_value(self) -> Array | None:
         """The value, if constants and static shapes alone decide it."""

@@ -8,32 +8,26 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tfcffi import protos
-from tfcffi.capi import ffi, lib, process
+from tfcffi.capi import ffi, interrupts, lib, process
 from tfcffi.capi.ownership import Closeable, Pointer, own
 from tfcffi.core.caching import remember
 from tfcffi.core.configs import config_bytes
 from tfcffi.core.devices import Device, take_device_list
 from tfcffi.core.status import checked
 from tfcffi.errors import DTypeError
-from tfcffi.graph import nest
+from tfcffi.graph import nest, setups
 from tfcffi.graph.calls import Call, milliseconds
 from tfcffi.graph.graph import Graph
-from tfcffi.graph.needs import Needs
 from tfcffi.graph.operation import Operation, Output, several
-from tfcffi.graph.session_state import (
-    SessionState,
-    open_session,
-    owned,
-    session_options,
-    spend_notice,
-)
+from tfcffi.graph.session_state import SessionState, open_session, owned
+from tfcffi.graph.setups import session_options as session_options
 
 Element = Operation | Output | str
 
 
 def _open_if_stateless(reference: weakref.ref[Graph], options: Pointer) -> Pointer:
     graph = reference()
-    if graph is None or graph.closed or Needs(graph.operations, ()).has_state:
+    if graph is None or graph.closed or graph._census.has_state:
         return None
     return open_session(graph.pointer, options)
 
@@ -52,8 +46,7 @@ class Session(Closeable):
         config: A ConfigProto, which the other arguments override.
     """
 
-    # Set if a run that asks for any other device is to be refused.
-    _only_devices: list[Device] | None = None
+    _only_devices = property(lambda self: self._is_strict and self.devices())
 
     def __init__(
         self,
@@ -71,31 +64,26 @@ class Session(Closeable):
         config = config_bytes(
             config, cpu_devices, intra_op_threads, inter_op_threads, soft_placement
         )
-        settings = protos.parse(config, "ConfigProto")
-        # The runtime places the whole graph, so one absent device would fail every run.
-        is_strict = not (settings.allow_soft_placement or target)
-        settings.allow_soft_placement |= is_strict
-        options = session_options(settings.SerializeToString(), target)
         process.start_runtime()
+        setup = setups.for_graph(graph, config, target)
+        self._take(SessionState(open_session(graph.pointer, setup.options)), graph, setup, target)
         if not target:
-            spend_notice(config)
-        state = SessionState(open_session(graph.pointer, options))
-        self._take(state, graph, config, target)
-        if is_strict:
-            self._only_devices = self.devices()
-        if not target:
-            state.fresh = functools.partial(_open_if_stateless, weakref.ref(graph), options)
+            self._state.fresh = functools.partial(
+                _open_if_stateless, weakref.ref(graph), setup.options
+            )
 
     @classmethod
     def adopt(cls, pointer: Pointer, graph: Graph, config: bytes = b"") -> Session:
         """Take over a TF_Session that the C API opened on `graph.pointer` with this config."""
-        session = cls.__new__(cls)
-        session._take(SessionState(owned(pointer, graph.pointer)), graph, config, "")
+        session, state = cls.__new__(cls), SessionState(owned(pointer, graph.pointer))
+        session._take(state, graph, setups.Setup(protos.parse(config, "ConfigProto")), "")
         return session
 
-    def _take(self, state: SessionState, graph: Graph, config: bytes, target: str) -> None:
+    def _take(self, state: SessionState, graph: Graph, setup: setups.Setup, target: str) -> None:
         self._state, self.graph, self._target = state, graph, target
-        self._has_timeout = protos.parse(config, "ConfigProto").operation_timeout_in_ms > 0
+        self._has_timeout, self._has_one_thread = setup.has_timeout, setup.has_one_thread
+        self._is_strict = setup.is_strict
+        self._devices: list[Device] = []
         self._calls: dict[Any, tuple[Call, list[bool] | None]] = {}
 
     @property
@@ -194,7 +182,10 @@ class Session(Closeable):
     def devices(self) -> list[Device]:
         """The devices that operations can be placed on."""
         process.refuse_after_fork()
-        return take_device_list(checked(lib.TF_SessionListDevices, self.pointer))
+        pointer = self.pointer
+        if not self._devices:
+            self._devices = take_device_list(checked(lib.TF_SessionListDevices, pointer))
+        return self._devices[:]
 
     def close(self) -> None:
         """Cancel the runs in progress, refuse new ones, and free the variables."""
@@ -211,16 +202,26 @@ class PartialRun(Closeable):
     def __init__(self, session: Session, whole: Call) -> None:
         self._session = session
         session._state.fresh = lambda: None  # The steps so far are state.
-        fields, handle = whole._fields, ffi.new("char **")
-        lists = [(fields[each], fields[f"num_{each}"]) for each in ("feeds", "fetches", "targets")]
-        checked(lib.TF_SessionPRunSetup, session.pointer, *lists[0], *lists[1], *lists[2], handle)
+        self._can_block, handle = whole._can_block, ffi.new("char **")
+        feeds = [each._endpoint for each in whole.feeds]
+        fetches = [each._endpoint for each in whole._computed]
+        targets = [each.pointer for each in whole.targets]
+        lists = feeds, len(feeds), fetches, len(fetches), targets, len(targets)
+        checked(lib.TF_SessionPRunSetup, session.pointer, *lists, handle)
         self._pointer = own(handle[0], lib.TF_DeletePRunHandle)
 
     def run(self, fetches: Any, feeds: Mapping[Any, Any] | None = None) -> Any:
-        """Give some of the feeds, and take some of the fetches, as `Session.run` does."""
+        """Give some of the feeds, and take some of the fetches, as `Session.run` does.
+
+        A step that Ctrl-C has left goes on, and repeating it gives its result.
+        """
         session, feeds = self._session, feeds or {}
         leaves, structure = nest.flatten(fetches)
-        outputs = [session.graph.output(each) for each in leaves]
-        fed = [session.graph.output(each) for each in feeds]
+        outputs = tuple(map(session.graph.output, leaves))
+        fed = tuple(map(session.graph.output, feeds))
         call = Call(session, outputs, fed, (), b"", self.pointer)
-        return nest.pack(structure, call(*feeds.values()))
+        if self._can_block:
+            results = interrupts.resumable((self, outputs, fed), call, *feeds.values())
+        else:
+            results = call(*feeds.values())
+        return nest.pack(structure, results)

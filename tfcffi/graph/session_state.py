@@ -3,33 +3,23 @@
 import contextlib
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from tfcffi import protos
-from tfcffi.capi import ffi, interrupts, lib, process
-from tfcffi.capi.library import release, without_notices
+from tfcffi.capi import interrupts, lib, process
 from tfcffi.capi.ownership import Pointer, own
 from tfcffi.core.status import checked
-from tfcffi.core.text import c_string
 from tfcffi.errors import ClosedError, Error
-from tfcffi.graph import rewriting
+from tfcffi.graph.graph import Graph
+from tfcffi.graph.operation import Operation
+from tfcffi.graph.tripwire import Tripwire
 
 _EXIT_WAIT_SECONDS = 10
-_first_run = threading.Lock()
-_has_notice = release() < (2, 20)
+# A cancelled run ends at once, unless it is in a kernel that must finish first.
+_CANCELLING_SECONDS = 0.25
 
 unheeded: set[object] = set()
 """The runs that Ctrl-C has left going. Each may hold one of the threads that all sessions share."""
-
-
-def session_options(config: bytes = b"", target: str = "") -> Pointer:
-    """An owned TF_SessionOptions, for a config from `config_bytes`."""
-    options = own(lib.TF_NewSessionOptions(), lib.TF_DeleteSessionOptions)
-    lib.TF_SetTarget(options, c_string(target))
-    config = rewriting.for_passes(config).SerializeToString()
-    checked(lib.TF_SetConfig, options, config, len(config))
-    return options
 
 
 def owned(pointer: Pointer, graph: Pointer) -> Pointer:
@@ -48,28 +38,6 @@ def open_session(graph: Pointer, options: Pointer) -> Pointer:
     return owned(checked(lib.TF_NewSession, graph, options), graph)
 
 
-def spend_notice(config: bytes) -> None:
-    """Old releases announce a process's first run past every log level, so make one unseen.
-
-    It takes the first real session's `config`, since that sizes the process's thread pools.
-    """
-    global _has_notice
-    with _first_run:
-        if not _has_notice:
-            return
-        graph = own(lib.TF_NewGraph(), lib.TF_DeleteGraph)
-        target = checked(lib.TF_FinishOperation, lib.TF_NewOperation(graph, b"NoOp", b"first"))
-        settings = protos.parse(config, "ConfigProto")
-        settings.log_device_placement = False
-        settings.graph_options.rewrite_options.disable_meta_optimizer = True  # No pass sees it.
-        options = session_options(settings.SerializeToString())
-        session, null = open_session(graph, options), ffi.NULL
-        feeds = fetches = null, null, 0
-        with without_notices(), contextlib.suppress(Error):
-            checked(lib.TF_SessionRun, session, null, *feeds, *fetches, [target], 1, null)
-        _has_notice = False
-
-
 class SessionState:
     """What a session shares with its calls, which therefore keep it open.
 
@@ -82,6 +50,7 @@ class SessionState:
         # The revisions of the graph passes that this session has run under.
         self.revisions: list[int] = []
         self._running: set[Any] = set()
+        self._tripwires: dict[frozenset[Operation], Tripwire] = {}
         self._lock = threading.Lock()
         _states.add(self)
 
@@ -89,18 +58,32 @@ class SessionState:
         """Raise, because `pointer` is None."""
         raise ClosedError("This Session is closed")
 
-    def wait_for(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Make a run that may never end, in a way that Ctrl-C can leave."""
+    def tripwire(self, graph: Graph, ends: Sequence[Operation]) -> Tripwire | None:
+        """What Ctrl-C needs to cancel a run of `ends`, unless replacing the session will do."""
+        pointer = self.pointer or self.refuse()
+        if not (ends and graph._census.has_state):
+            return None
+        key = frozenset(ends)
+        return self._tripwires.get(key) or self._tripwires.setdefault(
+            key, Tripwire(pointer, graph, key)
+        )
+
+    def wait_for(
+        self, function: Callable[..., Any], *arguments: Any, tripwire: Tripwire | None = None
+    ) -> Any:
+        """Make a run that may never end, in a way that Ctrl-C can cancel, or at least leave."""
         process.refuse_after_fork()
         running = threading.Lock()
         try:
             return interrupts.in_background(self._counted, running, function, arguments)
         except KeyboardInterrupt:
             unheeded.add(running)
-            if running not in self._running:
-                unheeded.discard(running)
+            if tripwire:
+                interrupts.briefly(_CANCELLING_SECONDS, self._trip, tripwire, running)
             elif self._running == {running}:
                 self._replace()
+            if running not in self._running:
+                unheeded.discard(running)
             raise
 
     def _counted(
@@ -114,8 +97,14 @@ class SessionState:
                 self._running.discard(running)
                 unheeded.discard(running)
 
+    def _trip(self, tripwire: Tripwire, running: Any) -> None:
+        if _held := self.pointer:
+            self._counted(threading.Lock(), tripwire.trip, ())
+        if running.acquire(timeout=_CANCELLING_SECONDS):
+            running.release()
+
     def _replace(self) -> None:
-        """Only closing a TF_Session cancels a run."""
+        """Closing a TF_Session cancels its runs."""
         with self._lock:
             if (old := self.pointer) and (new := self.fresh()):
                 self.pointer = new
@@ -126,6 +115,7 @@ class SessionState:
         with self._lock:
             pointer, self.pointer = self.pointer, None
         self.fresh = lambda: None
+        self._tripwires.clear()
         if pointer and not process.is_forked():
             checked(lib.TF_CloseSession, pointer)
 
