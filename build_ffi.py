@@ -43,7 +43,7 @@ ffibuilder.set_source(
     define_macros=[("Py_LIMITED_API", "0x030A0000")],
     py_limited_api=True,
     libraries=["dl"],
-    extra_compile_args=["-O2", "-g0", "-fvisibility=hidden"],
+    extra_compile_args=["-O3", "-g0", "-fvisibility=hidden", "-fno-plt"],
 )
 
 if __name__ == "__main__":

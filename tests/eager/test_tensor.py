@@ -1,5 +1,6 @@
 import contextlib
 import copy
+import itertools
 import pickle
 from pathlib import Path
 
@@ -185,6 +186,75 @@ def test_conversions_that_keep_the_value_are_made(value, dtype, expected):
 def test_conversions_that_would_change_the_value_raise(value, dtype):
     with pytest.raises(ValueError, match=r"\w+ \w+"):
         tfc.tensor(value, dtype)
+
+
+def outcome(value, dtype):
+    try:
+        return tfc.tensor(value, dtype).numpy()
+    except ValueError as error:
+        return type(error)
+
+
+EDGES = [2**31, -(2**31) - 1, 2**53 + 1, 2**63 - 1, 2**63, 1e39, 7e4, -0.0, np.nan, np.inf]
+LEAVES = [0, 1, 300, 1.0, 0.1, True, False, 1j, "a", b"b", None, np.float64(2), *EDGES]
+
+
+@pytest.mark.parametrize(
+    "dtype", [None, "float16", "float32", "float64", "int32", "int64", "uint64", "bool", "string"]
+)
+def test_long_lists_convert_as_short_ones_do(dtype):
+    for first, last in itertools.product(LEAVES, repeat=2):
+        short = outcome([[first, first], (first, last)], dtype)
+        long = outcome([[first, first]] * 40 + [(first, last)], dtype)
+        if isinstance(short, type):
+            assert long is short, (first, last)
+        else:
+            assert_same(long[-2:], short)
+            assert long.shape == (41, 2)
+
+
+@pytest.mark.parametrize("leaf", [1, 1.5, True, "a", "long" * 10])
+@pytest.mark.parametrize("last", [0, 29, 31])
+def test_long_ragged_lists_are_refused(leaf, last):
+    with pytest.raises(ValueError, match="differ in length"):
+        tfc.tensor([[leaf] * 30] * 9 + [[leaf] * last])
+
+
+@pytest.mark.parametrize("leaf", [1.5, "a"])
+def test_ragged_list_with_a_long_first_row_takes_no_memory_for_the_rest(leaf):
+    with pytest.raises(ValueError, match="differ in length"):
+        tfc.tensor([[leaf] * 200_000] + [[leaf]] * 200_000)
+
+
+@pytest.mark.parametrize(
+    "numbers",
+    [range(100), range(7, -500, -3), range(2**31 - 50, 2**31 + 50), range(0, 2**63, 2**57)],
+)
+def test_long_ranges_equal_their_lists(numbers):
+    assert_same(tfc.tensor(numbers), tfc.tensor(list(numbers)).numpy())
+
+
+@given(st.lists(st.text(max_size=30), max_size=6), st.booleans(), st.sampled_from("<>"))
+def test_fixed_width_strings_lose_only_their_padding(texts, encoded, order):
+    array = np.array([each.encode() for each in texts], "S") if encoded else np.array(texts, "U")
+    array = np.stack([array, array[::-1]]).astype(array.dtype.newbyteorder(order)).T
+    expected = [[each if encoded else each.encode() for each in row] for row in array.tolist()]
+    assert tfc.tensor(array).tolist() == expected
+
+
+@pytest.mark.parametrize("dtype", ["bool", "float16", "float32", "float64", "int32", "int64"])
+def test_item_gives_numpys_python_value(dtype):
+    for value in (0, 1, -7):
+        array = (
+            np.array([[value / 3]]).astype(dtype)
+            if "float" in dtype
+            else np.array([value]).astype(dtype)
+        )
+        item = tfc.tensor(array).item()
+        assert (item, type(item)) == (array.item(), type(array.item()))
+    for size in (0, 2):
+        with pytest.raises(TypeError, match="Only one element"):
+            tfc.tensor(np.ones(size, dtype)).item()
 
 
 def test_converting_a_tensor_is_checked_too():

@@ -1,6 +1,5 @@
 """Python values to NumPy arrays of a TensorFlow dtype, never changing a value silently."""
 
-import itertools
 import reprlib
 import sys
 from collections.abc import Sequence
@@ -10,41 +9,18 @@ import numpy as np
 
 from tfcffi.core import dtypes
 from tfcffi.core.dtypes import DType
+from tfcffi.core.nested import MAX_NESTING as MAX_NESTING
+from tfcffi.core.nested import SEQUENCES as SEQUENCES
+from tfcffi.core.nested import Nested as Nested
 from tfcffi.errors import DTypeError, InvalidArgumentError
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
-MAX_NESTING = 64  # NumPy's own limit on dimensions.
-SEQUENCES = (list, tuple, range)
 PYTHON_SCALARS = frozenset({bool, int, float, complex, str, bytes})
 _WITHOUT_DTYPE = PYTHON_SCALARS.union(SEQUENCES)
 _PYTHON_NUMBERS = frozenset({bool, int, float, complex})
-
-
-class Nested:
-    """Nested lists taken apart: their `shape`, their `leaves` in order, and the leaves' `types`."""
-
-    __slots__ = ("leaves", "shape", "types")
-
-    def __init__(self, value: object) -> None:
-        shape = []
-        first = value
-        while isinstance(first, SEQUENCES):
-            shape.append(len(first))
-            if len(shape) > MAX_NESTING:
-                raise InvalidArgumentError(f"Lists are nested more than {MAX_NESTING} deep")
-            first = first[0] if first else None
-        leaves: Sequence[Any] = value if isinstance(value, SEQUENCES) else [value]
-        types = set(map(type, leaves))
-        for depth, size in enumerate(shape[1:], 1):
-            if not all(issubclass(each, SEQUENCES) for each in types):
-                del shape[depth:]  # Rows of mixed kinds, such as lists and arrays, stay whole.
-                break
-            if set(map(len, leaves)) != {size}:
-                raise InvalidArgumentError(f"The rows at depth {depth} differ in length")
-            leaves = list(itertools.chain.from_iterable(leaves))
-            types = set(map(type, leaves))
-        self.shape, self.leaves, self.types = tuple(shape), leaves, types
+_WIDE_REALS = frozenset({dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64})
+_REPORTING_OVERFLOW = frozenset({dtypes.float16, dtypes.float32, dtypes.float64})
 
 
 def to_array(value: object, dtype: DType | None = None) -> tuple[Array, DType]:
@@ -95,7 +71,7 @@ def from_nested(nested: Nested, dtype: DType | None) -> tuple[Array, DType]:
     elif all(issubclass(each, str | bytes) for each in types):
         array, dtype = _from_array(np.fromiter(leaves, object, len(leaves)), dtype)
     elif len(types) == 1 and isinstance(leaves[0], np.number | np.bool_):
-        array, dtype = _from_array(np.array(leaves), dtype)
+        array, dtype = _from_array(np.fromiter(leaves, leaves[0].dtype, len(leaves)), dtype)
     else:
         array, dtype = _from_mixed(leaves, dtype)
     return array.reshape(nested.shape + array.shape[1:]), dtype
@@ -112,16 +88,17 @@ def _from_numbers(
         exact, default = dtypes.uint64 if dtype is dtypes.uint64 else dtypes.int64, dtypes.int32
     else:
         exact = default = dtypes.bool_
-    try:
-        array = np.fromiter(numbers, exact.numpy, len(numbers))
-    except OverflowError as error:
-        raise InvalidArgumentError(
-            f"An integer does not fit in {dtype or exact}: {error}"
-        ) from None
+    if type(numbers) is memoryview:
+        array = np.asarray(numbers)
+        exact = dtypes.from_numpy(array.dtype)
+    else:
+        try:
+            array = np.fromiter(numbers, exact.numpy, len(numbers))
+        except OverflowError as error:
+            raise DTypeError(f"An integer does not fit in {dtype or exact}: {error}") from None
     if dtype is None and exact is dtypes.int64:
         narrow = array.astype(np.int32)
-        fits = narrow.astype(np.int64).tobytes() == array.tobytes()
-        return (narrow, default) if fits else (array, exact)
+        return (array, exact) if np.count_nonzero(narrow != array) else (narrow, default)
     dtype = dtype or default
     converted = _convert(array, exact, dtype)
     if dtype.is_integer and int in types and not exact.is_integer:
@@ -154,6 +131,11 @@ def _convert(array: Array, source: DType, target: DType) -> Array:
             raise DTypeError(f"Cannot convert {source} values to {target}")
         return np.empty(array.shape, target.numpy)
     array = array.astype(source.numpy, copy=False)
+    if target in _REPORTING_OVERFLOW and source in _WIDE_REALS:
+        try:
+            return _cast_without_overflow(array, target.numpy)
+        except FloatingPointError:
+            pass  # The checks below find the value to name.
     if source.is_complex and not target.is_complex:
         _refuse_changed(array, array.imag != 0, target)
         array = array.real
@@ -175,6 +157,11 @@ def _convert(array: Array, source: DType, target: DType) -> Array:
             ) != array
     _refuse_changed(array, changed, target)
     return converted
+
+
+@np.errstate(all="ignore", over="raise")
+def _cast_without_overflow(array: Array, target: np.dtype[Any]) -> Array:
+    return array.astype(target)
 
 
 def _refuse_changed(array: Array, changed: Any, target: DType) -> None:

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import reprlib
+import sys
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ import numpy as np
 from tfcffi.capi import ffi, lib, tf_version
 from tfcffi.capi.ownership import Pointer, own
 from tfcffi.core import dtypes
-from tfcffi.core.conversion import MAX_NESTING, Array
+from tfcffi.core.conversion import Array
 from tfcffi.core.dtypes import DType
+from tfcffi.core.nested import MAX_NESTING
 from tfcffi.errors import (
     DTypeError,
     InvalidArgumentError,
@@ -39,12 +41,12 @@ def require_supported(dtype: DType) -> None:
 
 
 def copy_of(array: Array, dtype: DType) -> Pointer:
-    """An owned TF_Tensor with a copy of an array from `to_array`, in any layout."""
+    """An owned TF_Tensor with a copy of an array from `to_array`, in any layout.
+
+    Strings may also be of a fixed width, in native byte order.
+    """
     if dtype is dtypes.string:
-        items = np.asarray(array, order="C")
-        tensor = lib.tfcffi_tensor_from_strings(items.shape, items.ndim, _data(items), items.size)
-        if not tensor:
-            _refuse_other_than_strings(items)
+        tensor = _strings(np.asarray(array, order="C"))
     else:
         require_supported(dtype)
         tensor = lib.tfcffi_tensor_from_bytes(
@@ -56,6 +58,23 @@ def copy_of(array: Array, dtype: DType) -> Pointer:
     if not tensor:
         raise ResourceExhaustedError(f"Out of memory for a {dtype} tensor of shape {array.shape}")
     return own(tensor, lib.TF_DeleteTensor)
+
+
+def _strings(items: Array) -> Pointer:
+    layout = items.shape, items.ndim, items.size
+    if items.dtype.kind == "O":
+        tensor = lib.tfcffi_strings_from_objects(*layout, ffi.from_buffer(items))
+        if not tensor:
+            _refuse_other_than_strings(items)
+        return tensor
+    text, width = items.tobytes(), items.itemsize
+    if items.dtype.kind == "U":
+        text, width = text.decode(f"utf-32-{sys.byteorder[0]}e").encode(), width // 4
+    if len(text) == items.size * width:
+        bounds = np.arange(items.size + 1) * width
+    else:  # Some characters take several bytes, of which all but the first are 10xxxxxx.
+        bounds = np.flatnonzero(np.frombuffer(text + b"\0", np.int8) >= -64)[::width].copy()
+    return lib.tfcffi_strings_from_padded(*layout, text, ffi.from_buffer("int64_t[]", bounds))
 
 
 def _refuse_other_than_strings(items: Array) -> None:
@@ -134,7 +153,7 @@ def to_numpy(tensor: Pointer, shape: tuple[int, ...], dtype: DType) -> Array:
     """An independent copy of a TF_Tensor with this shape and dtype."""
     array = empty_array(shape, dtype)
     if dtype is dtypes.string:
-        if not lib.tfcffi_tensor_to_strings(tensor, _data(array)):
+        if not lib.tfcffi_strings_to_objects(tensor, ffi.from_buffer(array)):
             raise ResourceExhaustedError("Out of memory while reading strings")
     elif array.size:
         ffi.memmove(ffi.cast("void *", _data(array)), lib.TF_TensorData(tensor), array.nbytes)

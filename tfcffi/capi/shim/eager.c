@@ -57,25 +57,39 @@ void tfcffi_release_plan(tfcffi_plan *plan) {
     if (plan->idle) TFE_DeleteOp(plan->idle);
 }
 
-intptr_t tfcffi_handle_from_bytes(TFE_Context *context, int dtype, const int64_t *dims,
-                                  int rank, const char *data, size_t size) {
+intptr_t tfcffi_handle_from_tensor(TFE_Context *context, TF_Tensor *tensor) {
     TF_Status *status = TF_NewStatus();
     TFE_TensorHandle *handle = NULL;
-    TF_Tensor *tensor = tfcffi_tensor_from_bytes(dtype, dims, rank, data, size);
     if (tensor) handle = TFE_NewTensorHandleFromTensor(context, tensor, status);
     else TF_SetStatus(status, TF_RESOURCE_EXHAUSTED, "Out of memory while creating a tensor");
     TF_DeleteTensor(tensor);
     return outcome(status, (intptr_t)handle);
 }
 
-intptr_t tfcffi_handle_to_bytes(intptr_t handle, int dtype, char *data) {
+intptr_t tfcffi_handle_from_bytes(TFE_Context *context, int dtype, const int64_t *dims, int rank,
+                                  const char *data, size_t size) {
+    return tfcffi_handle_from_tensor(context, tfcffi_tensor_from_bytes(dtype, dims, rank, data, size));
+}
+
+static intptr_t read_handle(intptr_t handle, int dtype, bool is_one_element, char *data) {
     TF_Status *status = TF_NewStatus();
     TF_Tensor *tensor = TFE_TensorHandleResolve((TFE_TensorHandle *)handle, status);
-    bool fits = tensor && (int)TF_TensorType(tensor) == dtype;
+    bool fits = tensor && (int)TF_TensorType(tensor) == dtype &&
+                (!is_one_element || TF_TensorElementCount(tensor) == 1);
     size_t size = fits ? TF_TensorByteSize(tensor) : 0;
-    if (size) memcpy(data, TF_TensorData(tensor), size);
+    if (size && dtype != TF_STRING) memcpy(data, TF_TensorData(tensor), size);
+    else if (size && !tfcffi_strings_to_objects(tensor, data))
+        TF_SetStatus(status, TF_RESOURCE_EXHAUSTED, "Out of memory while reading strings");
     TF_DeleteTensor(tensor);
     return outcome(status, !fits);
+}
+
+intptr_t tfcffi_handle_to_bytes(intptr_t handle, int dtype, char *data) {
+    return read_handle(handle, dtype, false, data);
+}
+
+intptr_t tfcffi_handle_to_element(intptr_t handle, int dtype, void *element) {
+    return read_handle(handle, dtype, true, element);
 }
 
 /* Returns the rank, and writes as many dimensions as fit. */
