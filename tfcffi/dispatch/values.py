@@ -6,8 +6,9 @@ import numpy as np
 
 from tfcffi import ops
 from tfcffi.core import dtypes, host_tensors
-from tfcffi.core.conversion import PYTHON_SCALARS, SEQUENCES, Nested, from_nested, to_array
+from tfcffi.core.conversion import PYTHON_SCALARS, Array, from_nested, to_array
 from tfcffi.core.dtypes import DType
+from tfcffi.core.nested import SEQUENCES, Nested
 from tfcffi.core.shapes import Shape
 from tfcffi.dispatch.scope import Scope, current_scope
 
@@ -40,6 +41,10 @@ class Operand:
     def _as_input(self, wanted: DType | None) -> "Value":
         """What to feed to an input that takes `wanted`, or any dtype if that is None."""
         raise NotImplementedError
+
+    def _at_hand(self) -> Array | None:
+        """The value, if it is fixed and reading it takes no wait. Do not write to it."""
+        return None
 
 
 class Value(Operand):

@@ -94,6 +94,8 @@ class Context(Closeable):
         self._pointer = self._lasting_pointer
         inline = lib.TFE_ContextGetExecutorForThread(self._pointer)
         self._inline = own(inline, lib.TFE_DeleteExecutor, self._pointer)
+        first, *others = self.devices()
+        self._only_device = None if others else first.name
         self._link: hooks.Link | None = None
         self._router: hooks.Router | None = None
         self._soft_placement: bool = self.config.allow_soft_placement if self._config else False
@@ -182,7 +184,7 @@ class Context(Closeable):
     def _linked(self) -> hooks.Link:
         self._live_pointer()
         if self._link is None:
-            self._link = hooks.new_link(self)
+            self._link, self._only_device = hooks.new_link(self), None
             self._plans.clear()
         return self._link
 

@@ -56,7 +56,7 @@ def export(value: Any, stream: Any, max_version: Any, dl_device: Any, copy: bool
     versioned = _NUMPY_MARKS_READ_ONLY and max_version is not None and max_version[0] >= 1
     if copy is False and not versioned:
         raise BufferError("A tensor's memory is shared only read-only, which needs DLPack 1.0")
-    array = np.asarray(value) if versioned and not copy else value.numpy()
+    array = value._view() if versioned and not copy else value.numpy()
     if dtype in _CODES:
         array = array.view(f"u{array.itemsize}")
     capsule = array.__dlpack__(max_version=max_version) if versioned else array.__dlpack__()
@@ -77,8 +77,6 @@ class _Capsule:
 
 def as_array(source: Any) -> Array:
     """An array over the memory of a DLPack producer or capsule."""
-    if isinstance(source, np.ndarray):
-        return source
     capsule = source if type(source).__name__ == "PyCapsule" else None
     if capsule is None and not hasattr(source, "__dlpack__"):
         raise DTypeError(f"{type(source).__name__} does not support DLPack")

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from tfcffi.core import dtypes
-from tfcffi.core.conversion import MAX_NESTING, Array
+from tfcffi.core.conversion import Array
+from tfcffi.core.nested import MAX_NESTING
 from tfcffi.dispatch.operators import Operators
 from tfcffi.eager import dlpack
 from tfcffi.errors import DTypeError, InvalidArgumentError
@@ -29,7 +30,7 @@ class Readable(Operators):
         if copy is False and self.dtype is dtypes.string:
             raise InvalidArgumentError("Strings cannot be read without a copy")
         if copy:
-            return np.asarray(self.numpy(), dtype)
+            return self.numpy() if dtype is None else np.asarray(self.numpy(), dtype)
         return self._view() if dtype is None else np.asarray(self._view(), dtype, copy=copy)
 
     def __dlpack__(
@@ -56,11 +57,14 @@ class Readable(Operators):
         return self.numpy().tolist()
 
     def __bool__(self) -> bool:
-        if self.size != 1:
-            raise InvalidArgumentError(
-                f"The truth of shape {self.shape} is ambiguous; use `.any()` or `.all()`"
-            )
-        return bool(self.item())
+        try:
+            return bool(self.item())
+        except DTypeError:
+            if self.size == 1:
+                raise
+        raise InvalidArgumentError(
+            f"The truth of shape {self.shape} is ambiguous; use `.any()` or `.all()`"
+        )
 
     def __int__(self) -> int:
         return int(self.item())

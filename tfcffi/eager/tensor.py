@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from tfcffi.capi import ffi, interrupts, lib, process
 from tfcffi.capi.ownership import Pointer, address, own
 from tfcffi.core import dtypes, host_tensors
@@ -19,6 +21,7 @@ from tfcffi.eager.readable import Readable
 from tfcffi.errors import DTypeError, InvalidArgumentError
 
 _USUAL_RANK = 8
+_SMALLEST_VIEWED = 4096  # Below this, a copy is quicker than a view.
 _LARGEST_MESSAGE = 2**31 - 2**12
 _DIMS = ffi.typeof("int64_t[]")
 _HANDLE = ffi.typeof("TFE_TensorHandle *")
@@ -26,7 +29,15 @@ _allocate = object.__new__
 _delete = lib.tfcffi_delete_handle
 _read_shape = lib.tfcffi_handle_shape
 _read_bytes = lib.tfcffi_handle_to_bytes
-_new, _unpack, _from_buffer = ffi.new, ffi.unpack, ffi.from_buffer
+_read_element = lib.tfcffi_handle_to_element
+_new, _unpack, _from_buffer, _empty = ffi.new, ffi.unpack, ffi.from_buffer, np.empty
+_ELEMENT_POINTERS = {
+    dtypes.bool_: ffi.typeof("uint8_t *"),
+    dtypes.float32: ffi.typeof("float *"),
+    dtypes.float64: ffi.typeof("double *"),
+    dtypes.int32: ffi.typeof("int32_t *"),
+    dtypes.int64: ffi.typeof("int64_t *"),
+}
 
 
 class Tensor(Readable, Value):
@@ -107,12 +118,18 @@ class Tensor(Readable, Value):
     @property
     def device(self) -> str:
         """The full name of the device that produced this tensor."""
-        return from_c_string(self._query(lib.TFE_TensorHandleDeviceName))
+        kind = self._kind
+        if kind.pending or (name := kind.context._only_device) is None:
+            return from_c_string(self._query(lib.TFE_TensorHandleDeviceName))
+        return name
 
     @property
     def backing_device(self) -> str:
         """The full name of the device whose memory holds this tensor."""
-        return from_c_string(self._query(lib.TFE_TensorHandleBackingDeviceName))
+        kind = self._kind
+        if kind.pending or (name := kind.context._only_device) is None:
+            return from_c_string(self._query(lib.TFE_TensorHandleBackingDeviceName))
+        return name
 
     @property
     def on_device_shape(self) -> tuple[int, ...]:
@@ -177,19 +194,36 @@ class Tensor(Readable, Value):
 
     def numpy(self) -> Array:
         """The value as an independent, writable array. Strings are an object array of bytes."""
-        kind, shape = self._kind, self._shape or self.shape
-        if kind.pending or kind.dtype is dtypes.string:
-            return host_tensors.to_numpy(self._resolve(), shape, kind.dtype)
-        array = host_tensors.empty_array(shape, kind.dtype)
+        kind, shape = self._kind, self._shape
+        if shape is None:
+            shape = self.shape
+        dtype = kind.dtype
+        if kind.pending:
+            return host_tensors.to_numpy(self._resolve(), shape, dtype)
         try:
+            array = _empty(shape, dtype.numpy)
             memory = _from_buffer(array)
-        except ValueError:  # The buffer protocol has no format for ml_dtypes' types.
-            return host_tensors.to_numpy(self._resolve(), shape, kind.dtype)
-        if failure := _read_bytes(self._handle, kind.dtype.number, memory):
+        except ValueError:  # The rank is past NumPy's, or the buffer protocol lacks the dtype.
+            return host_tensors.to_numpy(self._resolve(), shape, dtype)
+        if failure := _read_bytes(self._handle, dtype.number, memory):
             if failure < 0:
                 raise shim_exception(failure)
             self._resolve()  # It explains the mismatch.
         return array
+
+    def item(self) -> Any:
+        """The only element, as a Python value."""
+        kind = self._kind
+        if (pointer_type := _ELEMENT_POINTERS.get(kind.dtype)) and not kind.pending:
+            element = _new(pointer_type)
+            if not _read_element(self._handle, kind.dtype.number, element):
+                return element[0] != 0 if kind.dtype is dtypes.bool_ else element[0]
+        return super().item()
+
+    def _at_hand(self) -> Array | None:
+        if self._kind.pending:
+            return None
+        return self.numpy() if math.prod(self.shape) < _SMALLEST_VIEWED else self._view()
 
     def _view(self) -> Array:
         if self._kind.pending:
@@ -209,7 +243,8 @@ class Tensor(Readable, Value):
         return f"Tensor({summary}, shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self.numpy(), self.dtype)
+        array = self._at_hand()
+        return _unpickle, (self.numpy() if array is None else array, self.dtype)
 
     def __copy__(self) -> "Tensor":
         return self
