@@ -74,6 +74,8 @@ def test_any_mixture_of_indices(key):
         np.s_[:, 0, [0, 1]],
         np.s_[:, [0, 1], ..., [0, 1], :],
         X > 50,
+        X[..., 0] % 3 == 0,
+        X[:, :2, 0, 0] > 0,
         2,
         (0, 3),
         (0, 0, 0, 0, 0),
@@ -97,6 +99,12 @@ def test_tensor_index_out_of_bounds_raises_index_error(index):
     for key in (tfc.tensor(index), (tfc.tensor(index), tfc.tensor(index))):
         with pytest.raises(IndexError):
             tfc.tensor(X[:, :2])[key]
+
+
+@pytest.mark.parametrize("dtypes", [("int32", "int32"), ("int32", "int64"), ("int8", "uint16")])
+@pytest.mark.parametrize("rows", [[0, 1, 1], [0, -1, -2]])
+def test_index_arrays_may_differ_in_dtype(rows, dtypes):
+    assert_indexes_like_numpy(X, (np.array(rows, dtypes[0]), np.array([2, 0, 1], dtypes[1])))
 
 
 def test_bad_slices_raise():

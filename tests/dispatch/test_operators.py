@@ -88,7 +88,8 @@ def test_power_gives_numpys_values(dtype):
 @pytest.mark.parametrize("function", [operator.lshift, operator.rshift])
 def test_shifts_give_numpys_values(function, dtype):
     x, y = edge_values(dtype)[:, None], np.array([0, 1, 7, 8, 31, 32, 63, 64, 100], dtype)
-    assert_same(function(tfc.tensor(x), y), function(x, y))
+    for distances in (y, y[:3], y[:4], 0 - y):
+        assert_same(function(tfc.tensor(x), distances), function(x, distances))
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

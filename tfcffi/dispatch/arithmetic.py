@@ -133,7 +133,7 @@ def by_op(op: str, for_booleans: str | None = None) -> Binary:
 
 
 def shift(op: str) -> Binary:
-    """The kernels clamp the distance to one bit short of the width, so take the last step too."""
+    """The kernels clamp the distance to one bit short of the width, where NumPy shifts all out."""
 
     def shifted(x: Any, y: Any, dtype: DType) -> Any:
         function, width = getattr(ops, op), 8 * dtype.numpy.itemsize
@@ -141,8 +141,12 @@ def shift(op: str) -> Binary:
         if type(y) is int and 0 <= y < width:
             return result
         x, y = _both(x, y, dtype)
-        outside = ops.LogicalOr(ops.Less(y, 0), ops.GreaterEqual(y, width))
-        return ops.SelectV2(outside, function(function(x, width - 1), 1), result)
+        known = y._at_hand()
+        if known is not None and 0 <= np.bitwise_or.reduce(known, None) < width:
+            return result
+        keeps_sign = op == "RightShift" and dtype.category == "signed"
+        inside = ops.Equal(ops.BitwiseAnd(y, width - 1), y)
+        return ops.SelectV2(inside, result, function(x, width - 1) if keeps_sign else 0)
 
     return shifted
 

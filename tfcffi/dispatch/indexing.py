@@ -1,6 +1,7 @@
 """NumPy's indexing, with integer arrays and boolean masks on top of basic slicing."""
 
 import functools
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -9,12 +10,13 @@ import numpy as np
 
 from tfcffi import ops
 from tfcffi.core import dtypes, shapes
-from tfcffi.core.conversion import SEQUENCES, Nested
+from tfcffi.core.nested import SEQUENCES, Nested
 from tfcffi.dispatch.slicing import as_int64, axes_under_ellipsis, basic, check_index
 from tfcffi.dispatch.values import Operand, as_value, operand_in
 from tfcffi.errors import InvalidArgumentError, OutOfRangeError
 
 _BASIC = frozenset({int, slice, type(None), type(Ellipsis)})
+_INDEX_DTYPES = frozenset({dtypes.int32, dtypes.int64})
 _EVERYTHING = slice(None)
 
 
@@ -27,6 +29,8 @@ def index(x: Any, key: Any) -> Any:
     try:
         if all(type(item) in _BASIC or _is_integer_scalar(item) for item in items):
             return basic(x, items)
+        if len(items) == 1 and _is_mask(items[0]) and _rank(items[0]) > 1:
+            return _masked(as_value(x), items[0])
         return _advanced(as_value(x), items)
     except InvalidArgumentError as error:
         # Only kernels see the values of a tensor index, and callers expect an IndexError.
@@ -76,6 +80,15 @@ def _axes_taken(item: Any) -> int:
     return _rank(item) if _is_mask(item) else 1
 
 
+def _masked(x: Any, mask: Any) -> Any:
+    """`x[mask]`, which takes one index for each element if the mask's axes can be merged."""
+    rank = _rank(mask)
+    if x.size is None or x.shape[:rank] != mask.shape:
+        return _advanced(x, [mask])
+    merged = ops.Reshape(x, (math.prod(mask.shape), *x.shape[rank:]))
+    return _advanced(merged, [mask.reshape(-1)])
+
+
 def _advanced(x: Any, items: Sequence[Any]) -> Any:
     """Slice first, leaving whole the axes that arrays index, then gather along those."""
     spare = axes_under_ellipsis(_rank(x), sum(map(_axes_taken, items)))
@@ -105,22 +118,31 @@ def _advanced(x: Any, items: Sequence[Any]) -> Any:
 
 
 def _positions(x: Any, item: Any, axis: int) -> Any:
-    """Integer indices into one axis, as int64, with negative ones counted from the end."""
-    size = x.shape[axis]
-    if not isinstance(item, Operand):
+    """Integer indices into one axis, with negative ones counted from the end."""
+    size, count = x.shape[axis], x.size
+    is_small = count is not None and count < 2**31  # Otherwise kernels refuse int32 indices.
+    if isinstance(item, Operand):
+        known = item._at_hand() if item.dtype in _INDEX_DTYPES else None
+        lowest = -1 if known is None else _lowest(known)
+        item = item if is_small and item.dtype is dtypes.int32 else as_int64(item)
+    else:
         item = np.asarray(item)
-        lowest, highest = (int(item.min()), int(item.max())) if item.size else (0, -1)
+        lowest, is_narrow = _lowest(item), is_small and item.dtype == np.int32
         if item.size:
             check_index(lowest, size, axis)
-            check_index(highest, size, axis)
-        item = as_value(item, dtypes.int64, beside=x)
-        if lowest >= 0:
-            return item
-    else:
+            check_index(int(item.max()), size, axis)
+        item = as_value(item, dtypes.int32 if is_narrow else dtypes.int64, beside=x)
+    if lowest >= 0:
+        return item
+    if size is None or size >= 2**31:
         item = as_int64(item)
     if size is None:
         size = ops.Shape(x, dtypes.int64)[axis]
     return ops.SelectV2(ops.Less(item, 0), ops.AddV2(item, size), item)
+
+
+def _lowest(indices: Any) -> int:
+    return int(indices.flat[indices.argmin()]) if indices.size else 0
 
 
 def _columns(x: Any, mask: Any, axis: int) -> list[Any]:
@@ -137,7 +159,8 @@ def _columns(x: Any, mask: Any, axis: int) -> list[Any]:
         same = ops.All(ops.Equal(ops.Shape(mask), sizes), 0)
         # A negative size other than -1 fails, as a mask of the wrong shape must.
         mask = ops.Reshape(mask, ops.SelectV2(same, sizes, -2), name="mask_shape_must_match")
-    return list(ops.Unpack(ops.Where(mask), max(rank, 1), axis=1))
+    found = ops.Where(mask)
+    return list(ops.Unpack(found, rank, axis=1)) if rank > 1 else [ops.Squeeze(found, [1])]
 
 
 def _gather(x: Any, arrays: dict[int, Any], in_place: bool) -> Any:
@@ -145,6 +168,8 @@ def _gather(x: Any, arrays: dict[int, Any], in_place: bool) -> Any:
     axes, columns = list(arrays), list(arrays.values())
     if len(axes) == 1:
         return ops.GatherV2(x, columns[0], axes[0])
+    if len({column.dtype for column in columns}) > 1:
+        columns = list(map(as_int64, columns))
     static = [column.shape for column in columns]
     if all(shape is not None and None not in shape for shape in static):
         try:

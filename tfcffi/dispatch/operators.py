@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tfcffi import ops
-from tfcffi.core.conversion import SEQUENCES
 from tfcffi.core.dtypes import DTypeLike, as_dtype
+from tfcffi.core.nested import SEQUENCES
 from tfcffi.dispatch import arithmetic, indexing, reductions
 from tfcffi.dispatch.arithmetic import Binary, by_op, ordering, shift
 from tfcffi.dispatch.placement import device_name
