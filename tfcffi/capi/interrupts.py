@@ -13,8 +13,23 @@ import time
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
+from tfcffi.errors import CancelledError
+
 _Result = TypeVar("_Result")
-_DEADLINE_CHECK_MS = 100
+_CHECK_SECONDS = 0.1
+
+
+class _Ended:
+    """How many of the main thread's waits Ctrl-C has ended, and whether one has yet to return."""
+
+    count = 0
+    is_cancelling = False
+
+
+def interruption_check() -> Callable[[], bool]:
+    """A function that tells whether Ctrl-C has ended a wait since now, or is ending one now."""
+    before = _Ended.count - bool(_Ended.is_cancelling and _watcher().cancels)
+    return lambda: _Ended.count > before
 
 
 class _Watcher:
@@ -33,7 +48,7 @@ class _Watcher:
         poll = select.poll()
         poll.register(self.heard, select.POLLIN)
         while True:
-            poll.poll(_DEADLINE_CHECK_MS if self.deadlines else None)
+            poll.poll(_CHECK_SECONDS * 1000 if self.deadlines else None)
             for due, cancel in self.deadlines[:]:
                 if due <= time.monotonic():
                     cancel()
@@ -43,6 +58,8 @@ class _Watcher:
                 # A program's own handler may want the work finished, so that takes two presses.
                 raises = signal.getsignal(signal.SIGINT) is signal.default_int_handler
                 if presses and (raises or self.presses > 1):
+                    _Ended.count += 1
+                    _Ended.is_cancelling = True
                     for cancel in self.cancels[::-1]:
                         cancel()
 
@@ -91,7 +108,7 @@ def interruptible(
     try:
         watcher.cancels.append(cancel)
         if not depth:
-            watcher.presses = 0
+            watcher.presses, _Ended.is_cancelling = 0, False
             previous = watcher.displaced = signal.set_wakeup_fd(watcher.wakeup)
         return function(*arguments)
     except KeyboardInterrupt:
@@ -156,19 +173,27 @@ class _Job:
         self._call = None
         self._done.release()
 
-    def run(self) -> None:
-        waiter = _idle_waiters.pop() if _idle_waiters else _Waiter()
+    def run(self, gives_up: Callable[[], bool] | None = None) -> None:
+        try:
+            waiter = _idle_waiters.pop()
+        except IndexError:
+            waiter = _Waiter()
         try:
             waiter.jobs.put(self._work)
-            self.wait()
+            self.wait(gives_up)
         except BaseException:
             waiter.jobs.put(None)
             raise
         _idle_waiters.append(waiter)
 
-    def wait(self) -> None:
-        if self._call:
-            self._done.acquire()
+    def wait(self, gives_up: Callable[[], bool] | None = None) -> None:
+        try:
+            while self._call and not self._done.acquire(True, _CHECK_SECONDS if gives_up else -1):
+                if gives_up and gives_up():
+                    raise CancelledError("Ctrl-C ended the wait")
+        except KeyboardInterrupt:
+            _Ended.count += 1
+            raise
 
     def outcome(self) -> Any:
         if self._errors:
@@ -182,6 +207,15 @@ def in_background(function: Callable[..., _Result], *arguments: Any) -> _Result:
         return function(*arguments)
     job = _Job(function, arguments)
     job.run()
+    return job.outcome()  # type: ignore[no-any-return]
+
+
+def until(
+    gives_up: Callable[[], bool], function: Callable[..., _Result], *arguments: Any
+) -> _Result:
+    """`in_background` for any thread, which leaves with CancelledError once it `gives_up()`."""
+    job = _Job(function, arguments)
+    job.run(gives_up)
     return job.outcome()  # type: ignore[no-any-return]
 
 

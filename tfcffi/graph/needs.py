@@ -16,6 +16,10 @@ _WAITING = re.compile(
     f"Barrier|RemoteCall|Dataset|{plan._BLOCKING.pattern}"
     f"|{plan._BLOCKING_PAST_CANCELLATION.pattern}"
 )
+_USING_FILES = re.compile(
+    "ReadFile|WriteFile|MatchingFiles|Save(V2|Slices)?$|Restore(V2|Slice)?$|MergeV2Checkpoints"
+    "|FromTextFile|ImmutableConst|Summary(File)?Writer"
+)
 
 
 class Needs:
@@ -40,6 +44,11 @@ class Needs:
         """Whether it may wait for something else to happen."""
         return any(map(_WAITING.search, self._types))
 
+    @property
+    def uses_files(self) -> bool:
+        """Whether it may stall on remote storage."""
+        return any(map(_USING_FILES.search, self._types))
+
     def require_among(self, devices: Sequence[str]) -> None:
         """Raise if anything asks for a device that is none of these."""
         askers = [(each.device, each.name) for each in self._operations]
@@ -56,7 +65,7 @@ class Needs:
 def _is_eventful(graph: Graph) -> bool:
     census = graph._census
     return bool(census.has_devices or graph.functions) or any(
-        LOOPING.search(each) or _WAITING.search(each) for each in census.types
+        any(map(pattern.search, census.types)) for pattern in (LOOPING, _WAITING, _USING_FILES)
     )
 
 

@@ -61,9 +61,11 @@ def _setup(config: bytes, target: str, has_branches: bool, rewriting_state: obje
     rewrites = settings.graph_options.rewrite_options
     # This round trip through MLIR slows each first run, and only ever moves ops into branches.
     rewrites.disable_tfg_optimizer |= not has_branches
-    # By default a first run is also simulated to see what to swap out of GPUs, even with none.
-    if not _has_gpus(config) and rewrites.memory_optimization == rewrites.DEFAULT_MEM_OPT:
-        rewrites.memory_optimization = rewrites.SCHEDULING_HEURISTICS  # The rest of the default.
+    if not _has_gpus(config):  # These two would analyse each graph, and then change nothing.
+        if rewrites.memory_optimization == rewrites.DEFAULT_MEM_OPT:
+            rewrites.memory_optimization = rewrites.SCHEDULING_HEURISTICS  # All but the swapping.
+        if not (rewrites.layout_optimizer or rewrites.cpu_layout_conversion):
+            rewrites.layout_optimizer = rewrites.OFF
     return Setup(settings, is_strict=is_strict)
 
 

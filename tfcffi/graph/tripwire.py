@@ -102,9 +102,10 @@ class Tripwire:
         return self._namesakes.operation(name)
 
     def _extend(self, nodes: list[Any]) -> None:
-        # This hands over the graph's newest nodes. TF_ExtendSession would stop later runs doing so.
+        # A run hands over the graph's newest nodes before it finds that its options are garbage.
+        # TF_ExtendSession would stop later runs from doing so.
         with contextlib.suppress(Error):
-            run_targets(self._session, [])
+            run_targets(self._session, [], new_buffer(b"\xff"))
         data = protos.GraphDef(node=nodes, versions=self._versions).SerializeToString()
         # Both kinds of session begin with a pointer to the same C++ class.
         session = ffi.cast("TF_DeprecatedSession *", self._session)
