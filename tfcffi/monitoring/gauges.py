@@ -5,14 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from tfcffi.capi import lib
-from tfcffi.core.text import buffer_bytes, new_buffer
 from tfcffi.errors import DTypeError
-from tfcffi.monitoring.metric import Cell, Metric, utf8
+from tfcffi.monitoring.metric import REFUSALS, Cell, Metric, cell_functions
 
 # For each type of value: its name in the C API, and the most labels that it has there.
 _KINDS = {int: ("IntGauge", 2), bool: ("BoolGauge", 2), str: ("StringGauge", 4)}
-_set_int = lib.TFE_MonitoringIntGaugeCellSet
+_EXPECTED = {
+    "IntGauge": "an integer that fits in 64 bits",
+    "BoolGauge": "True or False",
+    "StringGauge": "a str with no NUL",
+}
+_BOOLS = (bool, np.bool_)
 
 
 class GaugeCell(Cell):
@@ -21,29 +24,30 @@ class GaugeCell(Cell):
     def set(self, value: int | bool | str) -> None:
         """Replace the value with another of the gauge's type."""
         kind = self._family.kind
-        if kind == "IntGauge":
-            try:  # cffi would round a NumPy float, which `|` refuses.
-                _set_int(self._cell, value | 0)  # type: ignore[operator]
-            except (TypeError, OverflowError) as error:
-                self._refuse(value, "an integer that fits in 64 bits", error)
-        elif kind == "StringGauge":
-            lib.TFE_MonitoringStringGaugeCellSet(self._live(), utf8(value, "This gauge's value"))
-        elif isinstance(value, bool | np.bool_):
-            lib.TFE_MonitoringBoolGaugeCellSet(self._live(), bool(value))
-        else:
-            self._refuse(value, "True or False", TypeError())
+        try:
+            if kind == "IntGauge":
+                cell_functions.set_int(self._cell, value)
+            elif kind == "StringGauge":
+                cell_functions.set_str(self._cell, value)
+            elif isinstance(value, _BOOLS):
+                cell_functions.set_bool(self._cell, value)
+            else:
+                raise TypeError
+        except REFUSALS as error:
+            self._refuse(value, _EXPECTED[kind], error)
 
     @property
     def value(self) -> Any:
         """The value that was set last."""
         kind = self._family.kind
-        if kind == "IntGauge":
-            return lib.TFE_MonitoringIntGaugeCellValue(self._live())
-        if kind == "BoolGauge":
-            return lib.TFE_MonitoringBoolGaugeCellValue(self._live())
-        buffer = new_buffer()
-        lib.TFE_MonitoringStringGaugeCellValue(self._live(), buffer)
-        return buffer_bytes(buffer).decode()
+        try:
+            if kind == "IntGauge":
+                return cell_functions.get_int(self._cell)
+            if kind == "BoolGauge":
+                return cell_functions.get_bool(self._cell)
+            return cell_functions.get_str(self._cell).decode()
+        except TypeError:
+            self._no_cell()
 
 
 class Gauge(Metric[GaugeCell], GaugeCell):

@@ -1,14 +1,14 @@
 """What every metric has: a unique name, labels, and a cell for each combination of their values."""
 
 import threading
+import types
 import weakref
 from collections.abc import Iterable
 from typing import Any, Generic, NoReturn, TypeVar
 
 from tfcffi.capi import lib
-from tfcffi.capi.ownership import Closeable, Pointer, own
+from tfcffi.capi.ownership import Closeable, Pointer, address, own
 from tfcffi.core.status import checked
-from tfcffi.core.text import c_string
 from tfcffi.errors import AlreadyExistsError, ClosedError, DTypeError, InvalidArgumentError
 
 _Cell = TypeVar("_Cell", bound="Cell")
@@ -17,12 +17,25 @@ _RUNTIME_PREFIX = "/tensorflow/"
 _families: "weakref.WeakValueDictionary[str, Family]" = weakref.WeakValueDictionary()
 _lock = threading.RLock()
 
+cell_functions: Any = types.ModuleType("cell_functions")
+"""Those of shim/metrics.c. They raise TypeError for the address None."""
+lib.tfcffi_add_metric_functions(id(cell_functions))
+REFUSALS = (TypeError, ValueError, OverflowError)
+
 
 def utf8(text: object, what: str) -> bytes:
     """`text` for the C API, which would cut it short at a NUL."""
     if not isinstance(text, str):
         raise DTypeError(f"{what} is a str, got {type(text).__name__}")
-    return c_string(text.encode())
+    if "\0" in text:
+        raise InvalidArgumentError(f"{text!r} contains a NUL character")
+    return text.encode()
+
+
+class _Address(int):
+    """Where a cell is. It is freed along with its `metric`, which any call on it thus keeps."""
+
+    metric: Pointer
 
 
 class Family(Closeable):
@@ -39,14 +52,17 @@ class Family(Closeable):
     ) -> None:
         self.kind, self.cell_type = kind, cell_type
         self.name, self.description, self.label_names = name, description, label_names
-        self.cells: dict[tuple[str, ...], Pointer] = {}
+        self.cells: dict[tuple[str, ...], _Address] = {}
         c_name = utf8(name, "A metric's name")
         texts = [utf8(description, "A description"), *(utf8(n, "A label") for n in label_names)]
         if not name or not all(label_names) or len(set(label_names)) < len(label_names):
             raise InvalidArgumentError(
                 f"A metric needs a name and distinct, named labels; got {name!r}, {label_names}"
             )
-        new, delete = self._function("New"), self._function("Delete")
+        new, delete, self._get_cell = (
+            getattr(lib, f"TFE_Monitoring{verb}{kind}{len(label_names)}")
+            for verb in ("New", "Delete", "GetCell")
+        )
         with _lock:
             # The runtime accepts a name twice, and then reports only one of the two.
             if name in _families:
@@ -58,17 +74,16 @@ class Family(Closeable):
             )
             _families[name] = self
 
-    def _function(self, verb: str) -> Any:
-        return getattr(lib, f"TFE_Monitoring{verb}{self.kind}{len(self.label_names)}")
-
     def cell(self, values: tuple[str, ...]) -> Any:
         """A new Python cell for these label values."""
-        if values not in self.cells:
-            metric = self.pointer
-            pointer = self._function("GetCell")(metric, *(utf8(v, "A label value") for v in values))
-            self.cells[values] = own(pointer, _part_of_metric, metric)
+        metric = self._pointer or self.pointer
+        found = self.cells.get(values)
+        if found is None:
+            texts = [utf8(each, "A label value") for each in values]
+            found = _Address(address(self._get_cell(metric, *texts)))
+            found.metric, self.cells[values] = metric, found
         cell = object.__new__(self.cell_type)
-        cell._family, cell._cell = self, self.cells[values]
+        cell._family, cell._cell = self, found
         return cell
 
     def close(self) -> None:
@@ -77,10 +92,6 @@ class Family(Closeable):
                 del _families[self.name]
             self.cells = {}
             super().close()
-
-
-def _part_of_metric(cell: Pointer) -> None:
-    """A cell is freed along with its metric."""
 
 
 def open_families() -> list[Family]:
@@ -93,21 +104,20 @@ class Cell:
     """The value of a metric for one combination of label values."""
 
     _family: Family
-    _cell: Pointer = None
+    _cell: int | None = None
 
-    def _live(self) -> Pointer:
-        cell, family = self._cell, self._family
-        if cell is not None:
-            return cell
+    def _no_cell(self) -> NoReturn:
+        family = self._family
         if family.closed:
-            raise ClosedError(f"The metric {family.name!r} is closed")
+            raise ClosedError(f"The metric {family.name!r} is closed") from None
         raise DTypeError(
             f"{family.name!r} has labels {family.label_names}; choose a cell with `labels(...)`"
-        )
+        ) from None
 
-    def _refuse(self, value: object, expected: str, cause: Exception | None = None) -> NoReturn:
+    def _refuse(self, value: object, expected: str, cause: Exception) -> NoReturn:
         """Explain why C was not given `value`, so that hot paths need no checks of their own."""
-        self._live()
+        if self._cell is None:
+            self._no_cell()
         refusal = DTypeError if isinstance(cause, TypeError) else InvalidArgumentError
         raise refusal(f"{self._family.name!r} takes {expected}, got {value!r}") from None
 
@@ -151,22 +161,31 @@ class Metric(Cell, Closeable, Generic[_Cell]):
 
     def labels(self, /, *values: str, **named: str) -> _Cell:
         """The cell for these label values, given in order or by name. First use makes it."""
-        if not named:
-            try:
-                return self._cells[values]
-            except (KeyError, TypeError):
-                pass
-        rest = self.label_names[len(values) :]
-        if len(values) > len(self.label_names) or named.keys() != set(rest):
-            got = f"{len(values)} by position" + (f" and {sorted(named)}" if named else "")
-            raise DTypeError(f"{self.name!r} has labels {self.label_names}; got {got}")
-        values += tuple([named[name] for name in rest])
-        for value in values:
-            utf8(value, "A label value")
+        key = self._in_order(values, named) if named else values
+        try:
+            cell = self._cells.get(key)
+        except TypeError:
+            raise DTypeError(f"A label value is a str, got {key}") from None
+        if cell is not None:
+            return cell
+        if len(key) != len(self._family.label_names):
+            self._refuse_labels(values, named)
         with _lock:
-            if values not in self._cells:
-                self._cells[values] = self._family.cell(values)
-            return self._cells[values]
+            return self._cells.setdefault(key, self._family.cell(key))
+
+    def _in_order(self, values: tuple[str, ...], named: dict[str, str]) -> tuple[str, ...]:
+        key = values
+        for name in self._family.label_names[len(values) :]:
+            if name not in named:
+                self._refuse_labels(values, named)
+            key += (named[name],)
+        if len(key) != len(values) + len(named):
+            self._refuse_labels(values, named)
+        return key
+
+    def _refuse_labels(self, values: tuple[str, ...], named: dict[str, str]) -> NoReturn:
+        got = f"{len(values)} by position" + (f" and {sorted(named)}" if named else "")
+        raise DTypeError(f"{self.name!r} has labels {self.label_names}; got {got}")
 
     def cells(self) -> dict[tuple[str, ...], _Cell]:
         """The cells that have been used, by their label values."""

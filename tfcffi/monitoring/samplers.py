@@ -11,14 +11,12 @@ from collections.abc import Iterable
 from tfcffi import protos
 from tfcffi.capi import lib
 from tfcffi.capi.ownership import own
-from tfcffi.core.text import buffer_bytes, new_buffer
 from tfcffi.errors import DTypeError, InvalidArgumentError
-from tfcffi.monitoring.metric import Cell, Metric
+from tfcffi.monitoring.metric import REFUSALS, Cell, Metric, cell_functions
 
 MOST_BOUNDS = 10_000
-# The runtime's last bucket ends here, and it counts anything from here up outside its memory.
-_LARGEST = sys.float_info.max
-_add = lib.TFE_MonitoringSamplerCellAdd
+_LARGEST = sys.float_info.max  # Where the runtime's last bucket ends.
+_add = cell_functions.add
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,18 +68,17 @@ class SamplerCell(Cell):
     def add(self, sample: float) -> None:
         """Record a finite number."""
         try:
-            if not -_LARGEST < float(sample) < _LARGEST:
-                raise ValueError
             _add(self._cell, sample)
-        except (TypeError, ValueError, OverflowError) as error:
+        except REFUSALS as error:
             self._refuse(sample, "a finite number", error)
 
     @property
     def value(self) -> Histogram:
         """The samples so far."""
-        buffer = new_buffer()
-        lib.TFE_MonitoringSamplerCellValue(self._live(), buffer)
-        proto = protos.HistogramProto.FromString(buffer_bytes(buffer))
+        try:
+            proto = protos.HistogramProto.FromString(cell_functions.histogram(self._cell))
+        except TypeError:
+            self._no_cell()
         return Histogram(
             count=int(proto.num),
             sum=proto.sum,
@@ -89,7 +86,7 @@ class SamplerCell(Cell):
             min=proto.min if proto.num else None,
             max=proto.max if proto.num else None,
             bounds=(*proto.bucket_limit[:-1], math.inf),
-            counts=tuple(map(int, proto.bucket)),
+            counts=tuple(map(int, proto.bucket[:])),
         )
 
 
