@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 
+from fsspec.implementations.local import LocalFileSystem
 from fsspec.implementations.memory import MemoryFileSystem
 
 import tfcffi as tfc
@@ -111,6 +112,10 @@ class Clock:
 
     def __call__(self):
         return self.now
+
+
+class OwnDisk(LocalFileSystem):
+    """Local disk that is reached only through fsspec, as any subclass is."""
 
 
 class Faulty(MemoryFileSystem):

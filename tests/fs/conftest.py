@@ -6,7 +6,7 @@ import urllib.request
 
 import fsspec
 import pytest
-from fs_support import BUCKET, Faulty, registered, unique
+from fs_support import BUCKET, Faulty, OwnDisk, registered, unique
 
 from tfcffi import fs
 
@@ -111,15 +111,16 @@ def faulty():
         yield filesystem, scheme
 
 
-@pytest.fixture(params=["local", "memory", "cached", "wrapped", "gcs", "s3"])
+@pytest.fixture(params=["local", "memory", "cached", "rooted", "wrapped", "gcs", "s3"])
 def root(request):
     """An empty directory on each kind of storage."""
     with contextlib.ExitStack() as stack:
         if request.param == "local":
             directory = request.getfixturevalue("posix")
-        elif request.param == "wrapped":
+        elif request.param in ("rooted", "wrapped"):
             folder = str(request.getfixturevalue("tmp_path"))
-            wrapper = fsspec.filesystem("dir", path=folder, fs=fsspec.filesystem("file"))
+            disk = OwnDisk() if request.param == "wrapped" else fsspec.filesystem("file")
+            wrapper = fsspec.filesystem("dir", path=folder, fs=disk)
             directory = stack.enter_context(registered(wrapper)) + "top"
         elif request.param == "gcs":
             directory = request.getfixturevalue("make_gcs")()[1]

@@ -7,16 +7,19 @@ import time
 import fsspec
 import numpy as np
 import pytest
-from fs_support import registered
+from fs_support import OwnDisk, registered
 from support import run_python
 
 from tfcffi import errors, fs
 from tfcffi.capi import ffi, lib
 
 
-@pytest.fixture(params=["plain", "file", "bridge"])
+@pytest.fixture(params=["plain", "file", "bridge", "dir"])
 def local(request, tmp_path, posix):
-    return {"plain": str(tmp_path), "file": f"file://{tmp_path}", "bridge": posix}[request.param]
+    outer = fsspec.filesystem("dir", path=str(tmp_path.parent), fs=fsspec.filesystem("file"))
+    with registered(fsspec.filesystem("dir", path=tmp_path.name, fs=outer)) as nested:
+        roots = {"plain": str(tmp_path), "file": f"file://{tmp_path}", "bridge": posix}
+        yield roots.get(request.param, nested)
 
 
 @pytest.mark.parametrize("scheme", ["", "file://", "ram://"])
@@ -69,6 +72,22 @@ def test_replacing_keeps_links_and_permissions(local, tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["link", "real"]
 
 
+@pytest.mark.parametrize("wrapper", ["subclass", "dir", "simplecache"])
+def test_replacing_through_any_wrapper_keeps_permissions(wrapper, tmp_path):
+    filesystem, folder = OwnDisk(), str(tmp_path)
+    if wrapper == "dir":
+        filesystem, folder = fsspec.filesystem("dir", path=folder, fs=filesystem), ""
+    elif wrapper == "simplecache":
+        filesystem = fsspec.filesystem(wrapper, fs=filesystem)
+    (tmp_path / "f").write_text("old")
+    (tmp_path / "f").chmod(0o600)
+    with registered(filesystem) as scheme:
+        fs.write(f"{scheme}{folder}/f", "new")
+    assert [(each.read_text(), each.stat().st_mode & 0o777) for each in tmp_path.iterdir()] == [
+        ("new", 0o600)
+    ]
+
+
 def test_deleting_a_tree_does_not_follow_links(local, tmp_path):
     for name in ("kept", "tree"):
         (tmp_path / name).mkdir()
@@ -116,7 +135,7 @@ def test_deleting_a_link_through_a_wrapper_leaves_what_it_points_to(tmp_path):
     (tmp_path / "kept").mkdir()
     (tmp_path / "kept/f").touch()
     (tmp_path / "link").symlink_to("kept")
-    wrapper = fsspec.filesystem("dir", path=str(tmp_path), fs=fsspec.filesystem("file"))
+    wrapper = fsspec.filesystem("dir", path=str(tmp_path), fs=OwnDisk())
     with registered(wrapper) as scheme:
         fs.rmtree(f"{scheme}link")
     assert sorted(each.name for each in tmp_path.rglob("*")) == ["f", "kept"]

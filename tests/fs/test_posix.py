@@ -102,9 +102,11 @@ def test_a_large_read_makes_no_second_copy(tmp_path):
     run_python(f"""
         import fsspec
         from fsspec.implementations.dirfs import DirFileSystem
+        from fsspec.implementations.local import LocalFileSystem
+        class OwnDisk(LocalFileSystem): pass
         peak = lambda: int(next(s for s in open("/proc/self/status") if "VmHWM" in s).split()[1])
         tfc.fs.register("posix", fsspec.filesystem("file"))
-        tfc.fs.register("ranges", DirFileSystem("{tmp_path}", fsspec.filesystem("file")))
+        tfc.fs.register("ranges", DirFileSystem("{tmp_path}", OwnDisk()))
         ops.StringLength(ops.ReadFile("/dev/null"))
         before = peak()
         for uri, spare in ("posix://{tmp_path}/large", 24), ("ranges://large", 100):

@@ -16,7 +16,10 @@ def exported(tmp_path_factory):
     (folder / "first").mkdir()
     script = Path(__file__).with_name("export_fixtures.py")
     result = subprocess.run(
-        [sys.executable, script, folder / "first"], capture_output=True, text=True, timeout=300
+        [sys.executable, script, "--into", folder / "first"],
+        capture_output=True,
+        text=True,
+        timeout=300,
     )
     assert result.returncode == 0, result.stderr[-2000:]
     return (folder / "first").rename(folder / "models")

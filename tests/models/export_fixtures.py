@@ -1,10 +1,10 @@
-"""Exports the test models with TensorFlow, into the folder named on the command line.
+"""Exports the test models with TensorFlow, into an empty folder outside the repository.
 
 Run as a script, so that TF1's global graph state stays out of the test process.
 """
 
+import argparse
 import pickle
-import sys
 from pathlib import Path
 
 import keras
@@ -12,7 +12,11 @@ import numpy as np
 import tensorflow as tf
 
 v1 = tf.compat.v1
-ROOT = Path(sys.argv[1])
+_parser = argparse.ArgumentParser(description=__doc__)
+_parser.add_argument("--into", type=Path, required=True, metavar="FOLDER")
+ROOT = _parser.parse_args().into.resolve()
+if not ROOT.is_dir() or any(ROOT.iterdir()) or Path(__file__).resolve().parents[2] in ROOT.parents:
+    _parser.error(f"{ROOT} is not an empty folder outside the repository")
 VECTOR = tf.TensorSpec([None], tf.float32, name="x")
 X = np.array([1.0, -2.0, 3.0], np.float32)
 # For each model, the calls to make in order, with the results that TensorFlow gave.

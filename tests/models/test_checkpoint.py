@@ -166,6 +166,12 @@ def test_an_unknown_key_is_a_key_error(prefix):
         checkpoint["A"]
 
 
+def test_keys_stay_known_after_close(prefix):
+    with Checkpoint(prefix) as checkpoint:
+        assert [checkpoint.get(key) for key in ("", "a\0", "\ud800", 3)] == [None] * 4
+    assert (list(checkpoint), checkpoint.specs["a"].shape) == (["a", "b"], (2,))
+
+
 def test_use_after_close_raises(prefix):
     with Checkpoint(prefix) as checkpoint:
         value = checkpoint["a"]

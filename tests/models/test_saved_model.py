@@ -403,3 +403,46 @@ def test_a_dropped_model_is_freed_at_once(exported):
 def test_calls_do_not_leak(model):
     batch = np.ones((20_000, 3), np.float32)
     assert growth_mib(lambda: model(x=batch), 500) < 20
+
+
+def test_its_own_save_op_can_be_run_in_its_session(affine, tmp_path):
+    saver = protos.SavedModel.FromString((affine / "saved_model.pb").read_bytes())
+    saver = saver.meta_graphs[0].saver_def
+    with SavedModel(affine) as model:
+        model(x=ROW)
+        model.session.run(saver.save_tensor_name, {saver.filename_tensor_name: f"{tmp_path}/c"})
+        assert_same(model(x=ROW)["y"], ROW_RESULT)
+    again, first = tfc.Checkpoint(tmp_path / "c"), tfc.Checkpoint(affine)
+    assert again.specs == first.specs
+    assert_same(*(each["w/.ATTRIBUTES/VARIABLE_VALUE"] for each in (again, first)))
+
+
+def test_a_function_with_no_kernel_spoils_no_other_signature(affine):
+    def add_call(meta_graph):
+        function = meta_graph.graph_def.library.function.add()
+        function.signature.name = "unplaceable"
+        function.signature.input_arg.add(name="x", type=tfc.float32.number)
+        function.signature.output_arg.add(name="y", type=tfc.float32.number)
+        node = function.node_def.add(name="lost", op="Identity", input=["x"])
+        node.attr["T"].type, node.attr["_kernel"].s = tfc.float32.number, b"absent"
+        function.ret["y"] = "lost:output:0"
+        fed = meta_graph.signature_def["serving_default"].inputs["x"].name
+        call = meta_graph.graph_def.node.add(name="lost", op="PartitionedCall", input=[fed])
+        call.attr["f"].func.name = "unplaceable"
+        for attr in "Tin", "Tout":
+            call.attr[attr].list.type.append(tfc.float32.number)
+
+    edit(affine, add_call)
+    assert_same(SavedModel(affine)(x=ROW)["y"], ROW_RESULT)
+
+
+def test_feeding_a_calls_result_reaches_the_nodes_that_use_it(affine):
+    names = []
+
+    def add_user(meta_graph):
+        names.append(meta_graph.signature_def["serving_default"].outputs["y"].name)
+        node = meta_graph.graph_def.node.add(name="negated", op="Neg", input=names)
+        node.attr["T"].type = tfc.float32.number
+
+    edit(affine, add_user)
+    assert SavedModel(affine).session.run("negated", {names[0]: [[1, 2]]}).tolist() == [[-1, -2]]

@@ -5,7 +5,7 @@ from typing import Any
 
 from tfcffi.cli import artefacts, outputs
 from tfcffi.cli.inputs import read_inputs
-from tfcffi.core import files
+from tfcffi.core import files, uris
 from tfcffi.errors import InvalidArgumentError, NotFoundError
 from tfcffi.graph.graph import Graph
 from tfcffi.graph.session import Session
@@ -55,8 +55,8 @@ def _check_destination(path: str) -> None:
     """Refuse before the run, which may be long."""
     if not path.lower().endswith(".npz"):
         raise InvalidArgumentError(f"--output writes an .npz file, so {path} must end in .npz")
-    folder = files.parent(as_text(path))
-    if files.local_path(folder) and not files.isdir(folder):
+    folder = uris.parent(as_text(path))
+    if uris.local_path(folder) and not files.isdir(folder):
         raise NotFoundError(f"Cannot write {path}: the folder {folder} does not exist")
 
 

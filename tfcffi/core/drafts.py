@@ -1,22 +1,19 @@
-"""Replacing a local file all at once."""
+"""Replacing a local file or folder all at once."""
 
 import contextlib
 import errno
 import io
 import os
+import shutil
 import stat
+from collections.abc import Iterator
 
 from tfcffi.capi import process
+from tfcffi.core.draft_names import draft_beside, lock, now_and_then, sweep_local, unlock
 
-DRAFT_PREFIX = ".tfcffi-draft-"
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND
 # The process that each unpublished draft belongs to, by name.
 _unfinished: dict[str, int] = {}
-
-
-def draft_beside(path: str) -> str:
-    """An unused name in the same directory as `path`."""
-    return path[: path.rfind("/") + 1] + DRAFT_PREFIX + os.urandom(8).hex()
 
 
 def _existing(path: str, follow_symlinks: bool) -> os.stat_result | None:
@@ -52,12 +49,18 @@ class Draft:
             return
         if old and not os.access(path, os.W_OK, effective_ids=True):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
-        self.name, self._pending = draft_beside(self._target), True
-        _unfinished[self.name] = os.getpid()
+        now_and_then(sweep_local, self._target[: self._target.rfind("/") + 1])
         try:
-            # A private file's draft is private from its first moment.
-            descriptor = os.open(self.name, _CREATE, old.st_mode & 0o777 if old else 0o666)
-            self.file = io.FileIO(descriptor, "w")
+            while True:
+                self.name, self._pending = draft_beside(self._target), True
+                _unfinished[self.name] = os.getpid()
+                # A private file's draft is private from its first moment.
+                descriptor = os.open(self.name, _CREATE, old.st_mode & 0o777 if old else 0o666)
+                self.file = io.FileIO(descriptor, "w")
+                if lock(descriptor):
+                    break
+                self.file.close()
+                self.discard()
             if old:
                 _inherit(descriptor, old)
         except BaseException:
@@ -70,6 +73,7 @@ class Draft:
             os.replace(self.name, self._target)
             self._pending = False
             _unfinished.pop(self.name, None)
+            unlock(self.file.fileno())
 
     def discard(self) -> None:
         """Delete the draft, unless it was published or belongs to the parent of this fork."""
@@ -83,11 +87,33 @@ class Draft:
 
     def __exit__(self, failure: object, *details: object) -> None:
         try:
-            self.file.close()
-            if failure is None:
-                self.publish()
+            with self.file:
+                if failure is None:
+                    # Network filesystems report errors at a close, and the lock must outlast that.
+                    os.close(os.dup(self.file.fileno()))
+                    self.publish()
         finally:
             self.discard()
+
+
+@contextlib.contextmanager
+def draft_folder(beside: str) -> Iterator[str]:
+    """A new folder in the same directory as a path. What has its name at the end is deleted."""
+    now_and_then(sweep_local, os.path.dirname(beside))
+    while True:
+        name = draft_beside(beside)
+        with contextlib.ExitStack() as stack:
+            stack.callback(shutil.rmtree, name, ignore_errors=True)
+            os.mkdir(name)
+            try:
+                descriptor = os.open(name, os.O_RDONLY)
+            except FileNotFoundError:  # A sweep took it for a dead writer's.
+                continue
+            stack.callback(os.close, descriptor)
+            stack.callback(unlock, descriptor)
+            if lock(descriptor):
+                yield name
+                return
 
 
 def _discard(name: str) -> None:

@@ -10,7 +10,7 @@ from tfcffi.errors import NotFoundError, PermissionDeniedError
 from tfcffi.fs.entries import Entry, entry_of
 from tfcffi.fs.paths import lineage, translate_name
 from tfcffi.fs.readers import Reader, StreamReader
-from tfcffi.fs.storage import Child, Storage
+from tfcffi.fs.storage import Storage
 
 _DIRECTORY = {"type": "directory"}
 
@@ -43,12 +43,10 @@ class ArchiveStorage(Storage):
     def look_up(self, path: str) -> Entry:
         return entry_of(self._member(path))
 
-    def children(self, path: str) -> list[Child]:
+    def children(self, path: str) -> dict[str, bool]:
         self.require_directory(path)
-        return [
-            Child(posixpath.basename(each), self.look_up(each).is_directory)
-            for each in self._children[path]
-        ]
+        inside = self._children[path]
+        return {posixpath.basename(each): self.look_up(each).is_directory for each in inside}
 
     def open_reader(self, path: str) -> Reader:
         return StreamReader(self, path, self._lock)

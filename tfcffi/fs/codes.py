@@ -1,7 +1,7 @@
 """Which status an exception from a filesystem stands for."""
 
 from tfcffi import errors
-from tfcffi.core.files import code_of_errno
+from tfcffi.core.local_files import code_of_errno
 from tfcffi.errors import Code
 
 _BY_CLASS: dict[type[BaseException], Code] = {

@@ -4,7 +4,6 @@ import contextlib
 import os
 from typing import Any
 
-from tfcffi.core.drafts import draft_beside
 from tfcffi.errors import AbortedError, DataLossError, InvalidArgumentError
 from tfcffi.fs.blocks import BlockCache
 from tfcffi.fs.expiring import ExpiringCache
@@ -77,16 +76,16 @@ class GCS(ObjectStorage):
         return super().open_writer(path, append)
 
     def extend(self, local: str, path: str, size: int) -> None:
-        draft = draft_beside(path)
+        draft = self._new_draft(path)
         name, tail = self.name(path), self.name(draft)
         try:
             self.upload(local, draft)
             if self.look_up(path).size != size:
                 raise AbortedError(f"{self.uri(path)} was changed while it was open for appending")
-            self.filesystem.merge(name, [name, tail])
+            self.client.merge(name, [name, tail])
         finally:
             with contextlib.suppress(Exception):
-                self.filesystem.rm_file(tail)
+                self.client.rm_file(tail)
         # gcsfs repeats a request whose reply was lost, which would add the bytes twice.
         if self.look_up(path).size != size + os.path.getsize(local):
             raise DataLossError(f"{self.uri(path)} has an unexpected size after appending")

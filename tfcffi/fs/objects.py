@@ -6,8 +6,9 @@ import posixpath
 from collections.abc import Iterator
 
 from tfcffi.errors import FailedPreconditionError, NotFoundError
+from tfcffi.fs.readable import protocols_of
 from tfcffi.fs.readers import RangeReader, Reader
-from tfcffi.fs.storage import Storage, protocols_of
+from tfcffi.fs.storage import Storage
 
 # gcsfs sends a small file as a MIME part, whose framing can swallow a final carriage return, or in
 # many releases all that follows a fixed boundary.
@@ -38,7 +39,7 @@ class ObjectStorage(Storage):
                 contents = file.read()
             if contents.endswith(b"\r") or _GCS_BOUNDARY in contents:
                 # A file that fills a chunk goes as a resumable upload, which has no framing.
-                self.filesystem.pipe_file(self.name(path), contents, chunksize=len(contents))
+                self.client.pipe_file(self.name(path), contents, chunksize=len(contents))
                 return
         super().upload(local, path)
 
@@ -55,7 +56,7 @@ class ObjectStorage(Storage):
             raise FailedPreconditionError(f"Cannot move {self.uri(source)} into itself")
         elif source != target:
             self.create_directories(target)
-            for name, _ in self.children(source):
+            for name in self.names(source):
                 self.rename(f"{source}/{name}", f"{target}/{name}")
             self._remove_directory(source)
 
@@ -70,7 +71,7 @@ class ObjectStorage(Storage):
     def _make_directory(self, path: str) -> None:
         if _is_bucket(path):
             raise NotFoundError(f"The bucket {self.uri(path)} does not exist")
-        self.filesystem.pipe_file(self.name(path) + "/", b"")
+        self.client.pipe_file(self.name(path) + "/", b"")
 
     def delete_directory(self, path: str) -> None:
         """Delete a marker. A directory that had none is already gone once it is empty."""
@@ -80,4 +81,4 @@ class ObjectStorage(Storage):
     def _remove_directory(self, path: str) -> None:
         if not _is_bucket(path):
             with self._changing(path), contextlib.suppress(FileNotFoundError):
-                self.filesystem.rm_file(self.name(path) + "/")
+                self.client.rm_file(self.name(path) + "/")

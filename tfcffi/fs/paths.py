@@ -1,14 +1,12 @@
 """URIs, and the paths inside a filesystem that they name."""
 
-import functools
 import posixpath
 from collections.abc import Iterator
 
-from tfcffi.core.files import split_scheme
+from tfcffi.core.uris import split_scheme
 from tfcffi.errors import InvalidArgumentError
 
 
-@functools.lru_cache(maxsize=1024)
 def translate_name(uri: str) -> str:
     """A path without its scheme, and normalised. A URI's host becomes the first component."""
     scheme, path = split_scheme(uri)

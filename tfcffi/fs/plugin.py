@@ -1,5 +1,6 @@
 """The runtime's modular filesystem interface, answered from Python on whatever thread asks."""
 
+import functools
 import itertools
 import os
 import threading
@@ -8,14 +9,14 @@ from typing import Any
 from tfcffi.capi import ffi, lib
 from tfcffi.capi.callbacks import callback
 from tfcffi.capi.ownership import Pointer
-from tfcffi.core.files import split_scheme
+from tfcffi.core.uris import split_scheme
 from tfcffi.errors import (
     Code,
     FailedPreconditionError,
     InvalidArgumentError,
     ResourceExhaustedError,
 )
-from tfcffi.fs import staging
+from tfcffi.fs import staging, stalls
 from tfcffi.fs.codes import as_answer, code_of
 from tfcffi.fs.globs import matching_paths, visible_children
 from tfcffi.fs.readers import BytesReader, Reader
@@ -38,17 +39,21 @@ def _allocated(pointer: Pointer) -> Pointer:
     return pointer
 
 
+@functools.lru_cache(maxsize=1024)
+def locate(uri: str) -> tuple[Storage, str]:
+    """The storage that serves a URI, and the path within it."""
+    scheme = uri.partition(":")[0]
+    if scheme not in storages:
+        raise FailedPreconditionError(f"{scheme}:// has been unregistered")
+    return storages[scheme], storages[scheme].path(uri)
+
+
 class Request:
     """One call about a URI. Methods are named as in TF_FilesystemOps, and may fill in `data`."""
 
     def __init__(self, uri: str, data: Pointer = None) -> None:
         self.uri, self.data = uri, data
-        self.scheme, self.rest = split_scheme(uri)
-        try:
-            self.storage = storages[self.scheme]
-        except KeyError:
-            raise FailedPreconditionError(f"{self.scheme}:// has been unregistered") from None
-        self.path = self.storage.path(uri)
+        self.storage, self.path = locate(uri)
 
     def _give_file(self, file: Reader | Writer) -> None:
         number = next(_file_numbers)
@@ -59,8 +64,7 @@ class Request:
         array = ffi.cast(
             "char **", _allocated(lib.tfcffi_fs_allocate(len(names) * ffi.sizeof("char *")))
         )
-        for index, name in enumerate(names):
-            array[index] = _allocated(lib.tfcffi_fs_copy_string(os.fsencode(name)))
+        _allocated(lib.tfcffi_fs_copy_strings(os.fsencode("\0".join(names)), array, len(names)))
         ffi.cast("char ***", self.data)[0] = array
         return len(names)
 
@@ -90,7 +94,7 @@ class Request:
 
     def recursively_create_dir(self) -> None:
         # Kernels take "scheme://name" for its own parent, and ask for it before they write it.
-        if "/" in self.rest:
+        if "/" in split_scheme(self.uri)[1]:
             self.storage.create_directories(self.path)
 
     def delete_file(self) -> None:
@@ -116,11 +120,11 @@ class Request:
         self.storage.flush_caches()
 
     def path_exists(self) -> None:
-        self.storage.stat(self.path)
+        self.storage.describe(self.path)
 
     def stat(self) -> None:
         found = ffi.cast("TF_FileStatistics *", self.data)
-        found.length, found.mtime_nsec, found.is_directory, _ = self.storage.stat(self.path)
+        found.length, found.mtime_nsec, found.is_directory = self.storage.describe(self.path)
 
     def is_directory(self) -> None:
         self.storage.require_directory(self.path)
@@ -133,10 +137,11 @@ class Request:
 
     def get_children(self) -> int:
         suffix, children = self.storage.directory_suffix, visible_children(self.storage, self.path)
-        return self._give_names([name + suffix * is_directory for name, is_directory in children])
+        return self._give_names([name + suffix * children[name] for name in children])
 
     def get_matching_paths(self) -> int:
-        prefix = f"{self.scheme}://" + "/" * self.rest.startswith("/")
+        scheme, rest = split_scheme(self.uri)
+        prefix = f"{scheme}://" + "/" * rest.startswith("/")
         paths = matching_paths(self.storage, self.path)
         return self._give_names([prefix + path[1:] for path in paths])
 
@@ -189,6 +194,7 @@ def _on_file(operation: bytes, number: int, data: Pointer, offset: int, size: in
 def _serve(
     name: Pointer, uri: Pointer, file: int, data: Pointer, offset: int, size: int, status: Pointer
 ) -> int:
+    stalls.begin_call()
     operation = ffi.string(name)
     text = "" if file else os.fsdecode(ffi.string(uri))
     suffix = staging.suffix_of(text) if staging.MARK in text else ""
@@ -204,6 +210,8 @@ def _serve(
             raise
         lib.TF_SetStatus(status, answer.code, answer.message.encode(errors="backslashreplace"))
         return -1
+    finally:
+        stalls.end_call()
     if operation == b"read" and result < size:
         lib.TF_SetStatus(status, Code.OUT_OF_RANGE, b"Read fewer bytes than requested")
     else:

@@ -4,11 +4,12 @@ import os
 import threading
 from typing import TYPE_CHECKING, Any
 
-from tfcffi.errors import AbortedError, InternalError
+from tfcffi.errors import AbortedError, CancelledError, InternalError
+from tfcffi.fs import stalls
 from tfcffi.fs.entries import Entry
 
 if TYPE_CHECKING:
-    from tfcffi.fs.storage import Storage
+    from tfcffi.fs.readable import ReadableStorage
 
 # A long read goes in pieces, so that no second copy of it is ever whole in memory.
 PIECE = 32 << 20
@@ -95,7 +96,7 @@ class DescriptorReader(Reader):
 class RangeReader(Reader):
     """Reads one version of a file by ranges, through the block cache or else reading ahead."""
 
-    def __init__(self, storage: "Storage", path: str, entry: Entry | None) -> None:
+    def __init__(self, storage: "ReadableStorage", path: str, entry: Entry | None) -> None:
         super().__init__(storage.uri(path))
         self._storage, self._path, self._entry = storage, path, entry
         self._has_served = False
@@ -159,7 +160,7 @@ class RangeReader(Reader):
             data = self._download(offset, size)
         except Exception as error:
             # A range past the end of a new, shorter version fails in many ways.
-            if not isinstance(error, ConnectionError | TimeoutError):
+            if not isinstance(error, ConnectionError | TimeoutError | CancelledError):
                 self._require_unchanged(entry)
             raise
         self._require_unchanged(entry)
@@ -171,7 +172,7 @@ class RangeReader(Reader):
 
     def _download(self, offset: int, size: int) -> bytes:
         name = self._storage.name(self._path)
-        return bytes(self._storage.filesystem.cat_file(name, start=offset, end=offset + size))
+        return bytes(self._storage.client.cat_file(name, start=offset, end=offset + size))
 
     def _require_unchanged(self, entry: Entry) -> None:
         try:
@@ -187,11 +188,16 @@ class StreamReader(RangeReader):
 
     _stream: Any = None
 
-    def __init__(self, storage: "Storage", path: str, archive_lock: "threading.RLock") -> None:
+    def __init__(
+        self, storage: "ReadableStorage", path: str, archive_lock: "threading.RLock"
+    ) -> None:
         super().__init__(storage, path, storage.file_entry(path))
         self._archive_lock = archive_lock
 
     def _download(self, offset: int, size: int) -> bytes:
+        return stalls.request(self._read_member, offset, size)
+
+    def _read_member(self, offset: int, size: int) -> bytes:
         with self._archive_lock:
             if self._stream is None:
                 self._stream = self._storage.filesystem.open(self._storage.name(self._path), "rb")
@@ -199,6 +205,9 @@ class StreamReader(RangeReader):
             return bytes(self._stream.read(size))
 
     def drop(self) -> None:
-        with self._archive_lock:
-            if self._stream is not None:
+        # If another read holds the archive, and may have stalled, the collector closes this.
+        if self._stream is not None and self._archive_lock.acquire(blocking=False):
+            try:
                 self._stream.close()
+            finally:
+                self._archive_lock.release()

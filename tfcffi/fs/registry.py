@@ -7,17 +7,19 @@ from typing import Any
 
 from tfcffi.capi import _native, ffi, lib
 from tfcffi.capi.library import native
-from tfcffi.core import files
+from tfcffi.core import files, uris
 from tfcffi.core.status import checked
 from tfcffi.errors import AlreadyExistsError, DTypeError, InvalidArgumentError, NotFoundError
-from tfcffi.fs import plugin, whole_files
+from tfcffi.fs import backend, plugin
 from tfcffi.fs.archives import ArchiveStorage
 from tfcffi.fs.blocks import BlockCache
 from tfcffi.fs.expiring import ExpiringCache
 from tfcffi.fs.extras import require
 from tfcffi.fs.local import LocalStorage
 from tfcffi.fs.objects import ObjectStorage
-from tfcffi.fs.storage import Storage, protocols_of
+from tfcffi.fs.readable import protocols_of
+from tfcffi.fs.storage import Storage
+from tfcffi.fs.wrappers import local_root
 
 _OBJECT_STORES = {"s3", "gs", "gcs"}
 _lock = threading.RLock()
@@ -25,19 +27,19 @@ _lock = threading.RLock()
 _claimed: dict[str, Any] = {}
 
 
-def _storage_class(filesystem: Any) -> type[Storage]:
+def _storage_for(scheme: str, filesystem: Any, *caches: Any) -> Storage:
     if not isinstance(filesystem, require("fsspec").AbstractFileSystem):
         raise DTypeError(
             f'Expected an fsspec filesystem, like fsspec.filesystem("memory"); got {filesystem!r}'
         )
     if getattr(filesystem, "asynchronous", False):
         raise InvalidArgumentError("The runtime cannot await a filesystem with asynchronous=True")
-    # A subclass may give reading and writing another meaning, so it gets no shortcut.
-    if type(filesystem) is require("fsspec.implementations.local").LocalFileSystem:
-        return LocalStorage
+    if local := local_root(filesystem):
+        return LocalStorage(scheme, *local, *caches)
     if isinstance(filesystem, require("fsspec.archive").AbstractArchiveFileSystem):
-        return ArchiveStorage
-    return ObjectStorage if _OBJECT_STORES.intersection(protocols_of(filesystem)) else Storage
+        return ArchiveStorage(scheme, filesystem, *caches)
+    kind = ObjectStorage if _OBJECT_STORES.intersection(protocols_of(filesystem)) else Storage
+    return kind(scheme, filesystem, *caches)
 
 
 def register(
@@ -56,13 +58,13 @@ def register(
         stat_cache: Keeps files' sizes and signatures, so others' changes may be seen late.
     """
     # The runtime would accept a single letter, and then take its URIs for local paths.
-    if not isinstance(scheme, str) or len(scheme) < 2 or not re.fullmatch(files.SCHEME, scheme):
+    if not isinstance(scheme, str) or len(scheme) < 2 or not re.fullmatch(uris.SCHEME, scheme):
         raise InvalidArgumentError(
             "A scheme is a letter and then one or more letters, digits or dots, "
             f'with no "://"; got {scheme!r}'
         )
     if not isinstance(filesystem, Storage):
-        storage = _storage_class(filesystem)(scheme, filesystem, block_cache, stat_cache)
+        storage = _storage_for(scheme, filesystem, block_cache, stat_cache)
     elif block_cache or stat_cache:
         raise InvalidArgumentError("A GCS takes its caches when it is made")
     else:
@@ -75,7 +77,8 @@ def register(
         if scheme not in _claimed:
             _claim(scheme)
         plugin.storages[scheme] = storage
-        files.servers[scheme] = whole_files
+        plugin.locate.cache_clear()
+        files.servers[scheme] = backend
 
 
 def _claim(scheme: str) -> None:
@@ -94,4 +97,6 @@ def unregister(scheme: str) -> None:
     with _lock:
         if scheme not in plugin.storages:
             raise NotFoundError(f"No filesystem was registered as {scheme!r}")
-        plugin.storages.pop(scheme).flush_caches()
+        storage = plugin.storages.pop(scheme)
+        plugin.locate.cache_clear()
+        storage.flush_caches()

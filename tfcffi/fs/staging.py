@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfcffi import ops
-from tfcffi.core import files
+from tfcffi.core import files, uris
 from tfcffi.dispatch import scope
 from tfcffi.dispatch.op import Op
 from tfcffi.errors import AbortedError
@@ -37,7 +37,7 @@ _write_file = functools.cache(lambda: Op("WriteFile"))
 def apply_and_close(op: Any, inputs: Sequence[Any], apply: Callable[..., Any]) -> Any:
     """Apply an op that writes the file named by its second input, and store that if it succeeds."""
     name = inputs[1]
-    if isinstance(name, str | bytes) and files.split_scheme(name)[0] not in files.servers:
+    if isinstance(name, str | bytes) and uris.split_scheme(name)[0] not in files.servers:
         return apply(op, inputs)
     builder = scope.current_scope()
     for each in inputs:

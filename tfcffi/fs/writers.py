@@ -5,6 +5,7 @@ import io
 import os
 import tempfile
 import warnings
+import weakref
 from typing import TYPE_CHECKING
 
 from tfcffi.core.drafts import Draft
@@ -95,6 +96,16 @@ class NullWriter(Writer):
         pass
 
 
+class _DescriptorPath(str):
+    """A path to an open file. An upload that was left to finish must never find another there."""
+
+    def __new__(cls, file: io.FileIO) -> "_DescriptorPath":
+        descriptor = os.dup(file.fileno())
+        path = super().__new__(cls, f"/proc/self/fd/{descriptor}")
+        weakref.finalize(path, os.close, descriptor).atexit = False
+        return path
+
+
 class SpoolWriter(Writer):
     """Gathers bytes in a temporary file, to add to the `stored` ones or else to replace them."""
 
@@ -104,7 +115,7 @@ class SpoolWriter(Writer):
 
     def _store(self) -> None:
         # A file with no name of its own cannot be left behind.
-        spool = f"/proc/self/fd/{self._file.fileno()}"
+        spool = _DescriptorPath(self._file)
         if self._storage.can_extend and self._stored:
             self._storage.extend(spool, self._path, self._stored)
         else:
@@ -118,8 +129,9 @@ class LocalWriter(Writer):
     """Writes a draft that replaces the file at the first flush, or appends in place."""
 
     def __init__(self, storage: "Storage", path: str, append: bool) -> None:
-        self._draft = None if append and os.path.exists(path) else Draft(path)
-        file = self._draft.file if self._draft else io.FileIO(path, "a")
+        name = storage.name(path)
+        self._draft = None if append and os.path.exists(name) else Draft(name)
+        file = self._draft.file if self._draft else io.FileIO(name, "a")
         super().__init__(storage, path, file, 0 if self._draft else os.fstat(file.fileno()).st_size)
         self._stored = None if self._draft else self.position
 

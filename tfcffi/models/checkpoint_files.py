@@ -8,11 +8,13 @@ import weakref
 from typing import Any
 
 from tfcffi import protos
-from tfcffi.core import files
+from tfcffi.core import files, uris
 from tfcffi.errors import DataLossError, InvalidArgumentError, NotFoundError
 from tfcffi.models.paths import listing, refuse_foreign_format
 
 STATE_FILE = "checkpoint"
+# Each extra shard needs an entry. One is seen only if the process dies halfway through a save.
+FILLER = "_TFCFFI_FILLER_"
 MEMBER = re.compile(r"(.*)\.(index|meta|data-\d{5,}-of-\d{5,})", re.DOTALL)
 _NUMBERED = re.compile(r"(.*?)(\d+)(\D*)", re.DOTALL)
 
@@ -30,22 +32,23 @@ def find_prefix(path: str) -> str:
     if not files.exists(path):
         raise NotFoundError(f"There is no checkpoint at {path}: {path}.index does not exist")
     refuse_foreign_format(path)
-    folder, name = files.parent(path), posixpath.basename(path)
+    folder, name = uris.parent(path), posixpath.basename(path)
     # The oldest format keeps a whole checkpoint in one file.
     return _in_folder(folder) if name == STATE_FILE else path
 
 
 def _in_folder(folder: str) -> str:
+    state = _read_state(folder)
+    noted = "" if state is None else state.model_checkpoint_path
+    # The note often holds an absolute path from the machine that trained the model.
+    if name := re.split(r"[/\\]", noted)[-1]:
+        here = posixpath.join(folder, name)
+        if files.exists(f"{here}.index") or files.exists(here):
+            return here
     names = files.listdir(folder)
     prefixes = [name.removesuffix(".index") for name in names if name.endswith(".index")]
-    state = _read_state(folder)
-    if state is not None and state.model_checkpoint_path:
-        noted = state.model_checkpoint_path
-        # The note often holds an absolute path from the machine that trained the model.
-        name = re.split(r"[/\\]", noted)[-1]
-        if name in prefixes or name in names:
-            return posixpath.join(folder, name)
-        if not files.split_scheme(noted)[0]:
+    if noted:
+        if not uris.split_scheme(noted)[0]:
             elsewhere = posixpath.join(folder, noted)
             if files.exists(f"{elsewhere}.index"):
                 return elsewhere
@@ -83,7 +86,7 @@ def _read_state(folder: str) -> Any:
 
 def note_as_latest(prefix: str) -> None:
     """If TensorFlow keeps a note of the folder's latest checkpoint, keep that note true."""
-    folder, name = files.parent(prefix), posixpath.basename(prefix)
+    folder, name = uris.parent(prefix), posixpath.basename(prefix)
     try:
         state = _read_state(folder)
     except DataLossError:  # Some other file has that name.
@@ -97,14 +100,14 @@ def note_as_latest(prefix: str) -> None:
 
 def members(prefix: str) -> list[str]:
     """The endings of the files that have this prefix, such as "index"."""
-    folder, name = files.parent(prefix), posixpath.basename(prefix)
-    matches = map(MEMBER.fullmatch, files.listdir(folder))
+    folder, name = uris.parent(prefix), posixpath.basename(prefix)
+    matches = [MEMBER.fullmatch(each) for each in files.all_names(folder) if name in each]
     return [match[2] for match in matches if match and match[1] == name]
 
 
 def literal_prefix(prefix: str, user: object) -> str:
     """A name for `prefix` that the runtime cannot take for a glob, valid while `user` lives."""
-    if not re.search(r"[\[\\]", prefix) or not files.local_path(prefix):
+    if ("[" not in prefix and "\\" not in prefix) or not uris.local_path(prefix):
         return prefix
     import tempfile
 

@@ -10,9 +10,9 @@ from tfcffi.extend.python_ops import is_python_op
 from tfcffi.graph import nest
 from tfcffi.graph.function import Function
 from tfcffi.models import publishing
-from tfcffi.models.checkpoint import require_eager
 from tfcffi.models.model_builder import ModelBuilder
 from tfcffi.models.paths import blaming
+from tfcffi.models.state import require_eager
 from tfcffi.tracing.concrete import ConcreteFunction
 from tfcffi.tracing.traced import TracedFunction
 

@@ -102,6 +102,14 @@ def subgraph(graph_def: Any, roots: Iterable[str]) -> Any:
     return part
 
 
+def unpin_from_tasks(graph_def: Any) -> None:
+    """Forget the devices of the cluster that trained a model."""
+    for nodes in (graph_def.node, *(each.node_def for each in graph_def.library.function)):
+        for node in nodes:
+            if node.device and ("job:" in node.device or "task:" in node.device):
+                node.device = ""
+
+
 def make_constant(node: Any, array: Array, dtype: DType) -> None:
     """Turn a NodeDef into a constant, keeping its name."""
     node.op = "Const"

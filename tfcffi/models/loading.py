@@ -4,8 +4,8 @@ TF_LoadSessionFromSavedModel does much the same, but it builds every function in
 or not, and leaves no moment at which to rewrite the graph.
 """
 
+import contextlib
 import os
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -13,21 +13,17 @@ import numpy as np
 
 from tfcffi import protos
 from tfcffi.capi import lib
-from tfcffi.capi.interrupts import in_background
-from tfcffi.core import dtypes, files
+from tfcffi.core import dtypes
 from tfcffi.core.status import checked
 from tfcffi.core.text import c_string
 from tfcffi.dispatch import scope
 from tfcffi.eager.scope import outermost
-from tfcffi.errors import Error, NotFoundError
+from tfcffi.errors import InvalidArgumentError, NotFoundError
 from tfcffi.graph.graph import Graph
 from tfcffi.graph.session import Session
-from tfcffi.models import graph_defs, meta_graphs
-from tfcffi.models.checkpoint_files import literal_prefix
+from tfcffi.models import graph_defs, meta_graphs, savers
 from tfcffi.models.paths import blaming, listing
-from tfcffi.models.resource_uses import BRANCHES
-
-_SAVED_STATE = re.compile("VarHandleOp|Variable(V2)?$|Mutable.*Table")
+from tfcffi.models.resource_uses import CALLS
 
 
 def load(model_file: str, meta_graph: Any, optimize: bool, config: bytes) -> Session:
@@ -42,14 +38,17 @@ def load(model_file: str, meta_graph: Any, optimize: bool, config: bytes) -> Ses
             _name_tables(graph_def)
         initializers = _initializers(meta_graph)
         settings = protos.parse(config, "ConfigProto")
-        # This round trip through MLIR slows start-up, and only ever moves ops into branches.
-        settings.graph_options.rewrite_options.disable_tfg_optimizer |= ops.isdisjoint(BRANCHES)
-        restorer = _Restorer(meta_graph.saver_def, f"{folder}/variables/variables", ops)
+        restorer = savers.Restorer(meta_graph.saver_def, f"{folder}/variables/variables", ops)
 
         def restored(part: Any) -> Session:
-            session = Session(Graph.from_graph_def(part), config=settings)
-            restorer.restore(session)
-            return session
+            graph = Graph.from_graph_def(part)
+            if restorer.roots and _can_inline_early(part):
+                early = protos.parse(settings, "ConfigProto")
+                early.graph_options.optimizer_options.do_function_inlining = True
+                # A function that cannot be placed then fails every run, not only its own.
+                with contextlib.suppress(InvalidArgumentError, NotFoundError):
+                    return restorer.restored(Session(graph, config=early))
+            return restorer.restored(Session(graph, config=settings))
 
         if optimize and restorer.roots:
             roots = [*meta_graphs.signature_tensors(meta_graph), *initializers]
@@ -58,6 +57,17 @@ def load(model_file: str, meta_graph: Any, optimize: bool, config: bytes) -> Ses
             session = restored(graph_def)
         session.run([], targets=initializers)
     return session
+
+
+def _can_inline_early(graph_def: Any) -> bool:
+    """Inlining calls as a session opens is much quicker than leaving that to the optimiser.
+
+    But feeding a call's result would no longer reach the nodes that use it.
+    """
+    functions = {each.signature.name for each in graph_def.library.function}
+    calls = {node.name for node in graph_def.node if node.op in CALLS or node.op in functions}
+    sources = (name for node in graph_def.node for name in node.input)
+    return bool(calls) and calls.isdisjoint(name.partition(":")[0] for name in sources)
 
 
 def _initializers(meta_graph: Any) -> list[str]:
@@ -120,39 +130,7 @@ def _localise(meta_graph: Any, folder: str) -> None:
         if node.name in paths:
             path = np.array(os.fsencode(paths[node.name]), object)
             graph_defs.make_constant(node, path, dtypes.string)
-    for nodes in (graph_def.node, *(each.node_def for each in graph_def.library.function)):
-        for node in nodes:
-            if node.device and ("job:" in node.device or "task:" in node.device):
-                node.device = ""
-
-
-class _Restorer:
-    """Runs a model's restore op. `roots` names what that needs, if there is anything to restore."""
-
-    def __init__(self, saver_def: Any, prefix: str, ops: set[str]) -> None:
-        self._prefix = prefix
-        self.roots = []
-        if saver_def.restore_op_name and files.exists(f"{prefix}.index"):
-            self.roots = [saver_def.restore_op_name, saver_def.filename_tensor_name]
-        elif saver_def.restore_op_name and any(map(_SAVED_STATE.match, ops)):
-            raise NotFoundError(f"Its variables are missing: {prefix}.index does not exist")
-
-    def restore(self, session: Session) -> None:
-        if not self.roots:
-            return
-        call = session.prepare([], self.roots[1:], targets=self.roots[:1])
-        prefix = os.fsencode(literal_prefix(self._prefix, self))
-        try:
-            if files.local_path(self._prefix):
-                call(prefix)
-            else:
-                in_background(call, prefix)
-        except Error:
-            from tfcffi.models.checkpoint import Checkpoint
-
-            Checkpoint(self._prefix)  # This names the index, if that is what is damaged.
-            with blaming(f"Restoring {self._prefix}.data-* failed"):
-                raise
+    graph_defs.unpin_from_tasks(graph_def)
 
 
 def _frozen(

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tfcffi
@@ -19,8 +19,8 @@ from tfcffi.errors import DTypeError, InvalidArgumentError, UnimplementedError
 from tfcffi.graph.function import Function
 from tfcffi.graph.graph import Graph
 from tfcffi.graph.operation import Operation, Output
-from tfcffi.models.checkpoint import on_host
 from tfcffi.models.graph_defs import NAMED_TABLE_OPS
+from tfcffi.models.state import on_host
 
 ops: Any = tfcffi.ops  # Here they give outputs, where their annotations say tensors.
 
@@ -51,7 +51,8 @@ class ModelBuilder:
         self._meta_graph = self._saved.meta_graphs.add()
         self._captured: dict[Any, Output] = {}
         self._current: dict[str, Output] = {}  # What the graph's own save op would write.
-        self._restores: list[Operation] = []
+        # For each variable or table: what adds its restoring op, given the values by key.
+        self._restorers: list[Callable[[dict[str, Output]], Operation]] = []
         with self._building():
             self._prefix = ops.PlaceholderWithDefault("model", shape=(), name="save/prefix")
 
@@ -105,12 +106,6 @@ class ModelBuilder:
             self._captured[identity] = made
         return self._captured[identity]
 
-    def _stored(self, key: str, value: Tensor) -> Any:
-        """Put a value in the checkpoint, and give the output that reads it back."""
-        self.values[key] = value
-        (restored,) = ops.RestoreV2(self._prefix, [key], [""], [value.dtype], name="save/RestoreV2")
-        return restored
-
     def _add_tensor(self, value: Tensor) -> Any:
         if math.prod(value.shape) <= _MOST_CONSTANT_ELEMENTS:
             with self._building():
@@ -123,12 +118,14 @@ class ModelBuilder:
         name = f"variable_{len(self._captured)}"
         with self._building():
             handle = ops.VarHandleOp(value.dtype, shape, shared_name=name, name=name)
-            restore = ops.AssignVariableOp(handle, self._stored(name, value), name=f"{name}/Assign")
             self._current[name] = ops.ReadVariableOp(handle, value.dtype, name=f"{name}/Read")
-        self._restores.append(restore)
+        self.values[name] = value
+        self._restorers.append(
+            lambda read: ops.AssignVariableOp(handle, read[name], name=f"{name}/Assign")
+        )
         variable = protos.VariableDef(
             variable_name=handle.name,
-            initializer_name=restore.name,
+            initializer_name=f"{name}/Assign",
             snapshot_name=self._current[name].name,
             is_resource=True,
             trainable=is_trainable,
@@ -148,15 +145,17 @@ class ModelBuilder:
         with self._building():
             handle = Op(kind, **attrs, shared_name=name)(*inputs, name=name)
             parts = f"{name}-keys", f"{name}-values"
-            restored = self._stored(parts[0], keys), self._stored(parts[1], values)
-            self._restores.append(ops.LookupTableImportV2(handle, *restored))
+            self.values.update(zip(parts, (keys, values), strict=True))
+            self._restorers.append(
+                lambda read: ops.LookupTableImportV2(handle, *map(read.get, parts))
+            )
             self._current.update(zip(parts, ops.LookupTableExportV2(handle, *types), strict=True))
         return handle
 
     def finish(self) -> Any:
         """The SavedModel message."""
         meta_graph = self._meta_graph
-        if self._restores:
+        if self._restorers:
             self._add_saver(meta_graph.saver_def)
         meta_graph.meta_info_def.tags.append("serve")
         meta_graph.meta_info_def.tensorflow_version = tfcffi.tf_version()
@@ -173,7 +172,12 @@ class ModelBuilder:
             save = ops.SaveV2(self._prefix, keys, [""] * len(keys), values, name="save/SaveV2")
             with self._graph.control_dependencies([save]):
                 saver_def.save_tensor_name = ops.Identity(self._prefix, name="save/saved").name
-            with self._graph.control_dependencies(self._restores):
+            types = [self.values[key].dtype for key in keys]
+            saved = ops.RestoreV2(
+                self._prefix, keys, [""] * len(keys), types, name="save/RestoreV2"
+            )
+            read = dict(zip(keys, saved, strict=True))
+            with self._graph.control_dependencies([add(read) for add in self._restorers]):
                 saver_def.restore_op_name = ops.NoOp(name="save/restore_all").name
         saver_def.filename_tensor_name, saver_def.version = self._prefix.name, saver_def.V2
 

@@ -5,9 +5,8 @@ import os
 import reprlib
 from collections.abc import Iterable, Iterator
 
-from tfcffi.core import files
-from tfcffi.core.files import AnyPath
-from tfcffi.core.text import c_string
+from tfcffi.core import uris
+from tfcffi.core.uris import AnyPath
 from tfcffi.errors import Error, InvalidArgumentError
 
 _KERAS = (
@@ -29,22 +28,22 @@ _FOREIGN = {
 
 def as_text(path: AnyPath) -> str:
     """A user's path as text. A local one is made absolute, so that `chdir` cannot move it."""
-    text = os.fsdecode(c_string(path))
+    text = uris.as_str(path)
     if not text:
         raise InvalidArgumentError("The path is empty")
-    local = files.local_path(text)
+    local = uris.local_path(text)
     if local is None:
         return text.removesuffix("/") if not text.endswith("://") else text
-    return os.path.join(os.getcwd() if local[0] != "/" else "", local).rstrip("/") or "/"
+    return (local if local[0] == "/" else os.path.join(os.getcwd(), local)).rstrip("/") or "/"
 
 
 def revision_of(path: str) -> object:
     """A value that changes when a local file is replaced. None for any other path."""
-    if files.local_path(path):
-        with contextlib.suppress(OSError):
-            found = os.stat(path)
-            return found.st_ino, found.st_mtime_ns
-    return None
+    try:
+        found = os.stat(path) if path[0] == "/" else None
+    except OSError:
+        return None
+    return found and (found.st_ino, found.st_mtime_ns)
 
 
 def refuse_foreign_format(path: str) -> None:
@@ -54,14 +53,21 @@ def refuse_foreign_format(path: str) -> None:
             raise InvalidArgumentError(f"{path} is {description}.")
 
 
+def blame(error: BaseException, subject: str) -> BaseException:
+    """Start the message of a runtime error with `subject`, which names a file."""
+    if isinstance(error, Error):
+        error.message = f"{subject}: {error.message}"
+        error.args = (error.message,)
+    return error
+
+
 @contextlib.contextmanager
 def blaming(subject: str) -> Iterator[None]:
-    """Start the message of any runtime error with `subject`, which names a file."""
+    """`blame` any error in a block."""
     try:
         yield
     except Error as error:
-        error.message = f"{subject}: {error.message}"
-        error.args = (error.message,)
+        blame(error, subject)
         raise
 
 

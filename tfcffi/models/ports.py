@@ -1,7 +1,9 @@
 """A signature's inputs and outputs: their specs, and values that span several tensors."""
 
 import dataclasses
-from collections.abc import Sequence
+import itertools
+import types
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +11,10 @@ import numpy as np
 from tfcffi.core import dtypes, shapes
 from tfcffi.core.conversion import Array, to_array
 from tfcffi.errors import DTypeError, InvalidArgumentError
+from tfcffi.graph.calls import Call
 from tfcffi.graph.spec import Spec
 from tfcffi.models.meta_graphs import tensor_names
+from tfcffi.models.paths import listing
 
 
 class Sparse(NamedTuple):
@@ -106,3 +110,52 @@ class Port:
         if self.layout == "dense":
             return arrays[0]
         return Sparse(*arrays) if self.layout == "sparse" else tuple(arrays)
+
+
+class Adapter:
+    """A call with defaults, with keys that share a tensor, or with sparse or ragged values."""
+
+    def __init__(
+        self, call: Call, inputs: list[Port], defaults: list[Any], outputs: list[Port]
+    ) -> None:
+        self._call, self._inputs, self._defaults, self._outputs = call, inputs, defaults, outputs
+
+    def __call__(self, *values: Any) -> list[Any]:
+        feeds: dict[str, Any] = {}
+        for port, value in zip(self._inputs, (*values, *self._defaults), strict=True):
+            for name, part in zip(port.tensors, port.split(value), strict=True):
+                if feeds.setdefault(name, part) is not part:
+                    self._require_equal(name, feeds[name], part, port)
+        arrays = iter(self._call(*feeds.values()))
+        return [port.join([*itertools.islice(arrays, len(port.tensors))]) for port in self._outputs]
+
+    def _require_equal(self, name: str, first: Any, second: Any, port: Port) -> None:
+        dtype = port.spec.dtype if port.layout == "dense" else None
+        first, second = to_array(first, dtype)[0], to_array(second, dtype)[0]
+        if first.shape != second.shape or (
+            first.tobytes() != second.tobytes() and not np.array_equal(first, second)
+        ):
+            keys = [each.spec.name for each in self._inputs if name in each.tensors]
+            raise InvalidArgumentError(
+                f"The inputs {listing(keys)} are one tensor in this model, so they must be equal"
+            )
+
+
+def ports_of(infos: Any) -> dict[str, Port]:
+    """One side of a SignatureDef, in order of its keys."""
+    return {key: Port(key, infos[key]) for key in sorted(infos)}
+
+
+def specs_of(ports: dict[str, Port]) -> Mapping[str, Spec]:
+    """What users see of ports."""
+    return types.MappingProxyType({key: port.spec for key, port in ports.items()})
+
+
+def described(specs: Iterable[Spec]) -> str:
+    """Specs for a message."""
+    texts = []
+    for spec in specs:
+        kind = f"{spec.layout} {spec.dtype}" if isinstance(spec, CompositeSpec) else spec.dtype
+        shape = "any shape" if spec.shape is None else f"shape {spec.shape}"
+        texts.append(f"{spec.name!r} ({kind} of {shape})")
+    return ", ".join(texts)

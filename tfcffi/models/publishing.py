@@ -7,8 +7,8 @@ import shutil
 from collections.abc import Mapping
 from typing import Any
 
-from tfcffi.core import files
-from tfcffi.core.drafts import draft_beside
+from tfcffi.core import files, uris
+from tfcffi.core.drafts import draft_folder
 from tfcffi.errors import AlreadyExistsError
 from tfcffi.models import checkpoint_writing
 from tfcffi.models.meta_graphs import MODEL_FILES
@@ -23,7 +23,7 @@ def publish(folder: str, contents: bytes, values: Mapping[str, Any]) -> None:
     if exists and not files.isdir(folder):
         raise AlreadyExistsError("that is a file, and a model is a folder")
     has_model = exists and any(files.exists(f"{folder}/{name}") for name in MODEL_FILES)
-    if files.local_path(folder) and (has_model or not exists):
+    if uris.local_path(folder) and (has_model or not exists):
         _write_beside(os.path.realpath(folder), contents, values, has_model)
     elif has_model:
         raise AlreadyExistsError(
@@ -43,8 +43,8 @@ def _write(folder: str, contents: bytes, values: Mapping[str, Any]) -> None:
 
 
 def _write_beside(folder: str, contents: bytes, values: Mapping[str, Any], replace: bool) -> None:
-    draft = draft_beside(folder)
-    try:
+    files.makedirs(os.path.dirname(folder))
+    with draft_folder(folder) as draft:
         _write(draft, contents, values)
         if not replace:
             os.rename(draft, folder)
@@ -62,8 +62,6 @@ def _write_beside(folder: str, contents: bytes, values: Mapping[str, Any], repla
         _exchange(draft, folder)
         if is_current:
             os.chdir(folder)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
 
 
 def _carry_over(file: str, new_name: str) -> None:
@@ -79,8 +77,9 @@ def _exchange(draft: str, folder: str) -> None:
         arguments = _AT_FDCWD, os.fsencode(draft), _AT_FDCWD, os.fsencode(folder), _RENAME_EXCHANGE
         if ctypes.CDLL(None).renameat2(*arguments) == 0:
             return
-    # Where the filesystem cannot exchange, the folder is absent for a moment.
-    old = draft_beside(folder)
+    # Where the filesystem cannot exchange, the folder is absent for a moment. If the process dies
+    # then, the old one has a name that nothing sweeps away.
+    old = f"{folder}.replaced-{os.urandom(4).hex()}"
     os.rename(folder, old)
     try:
         os.rename(draft, folder)

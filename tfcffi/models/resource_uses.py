@@ -16,7 +16,7 @@ READERS = {
 }
 FORWARDERS = frozenset({"Identity", "IdentityN", "Enter", "Switch"})
 LOOPS = frozenset({"While", "StatelessWhile"})
-_CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 BRANCHES = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
 
 
@@ -29,7 +29,7 @@ def source_of(reference: str) -> Source:
 
 def callees(node: Any) -> tuple[list[Any], int]:
     """The NameAttrLists that get a node's inputs as arguments, and how many inputs come first."""
-    if node.op in _CALLS:
+    if node.op in CALLS:
         return [node.attr["f"].func], 0
     if node.op in LOOPS:
         return [node.attr["cond"].func, node.attr["body"].func], 0

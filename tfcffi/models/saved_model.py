@@ -5,10 +5,10 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from tfcffi.core import files
+from tfcffi.core import uris
 from tfcffi.core.configs import config_bytes
-from tfcffi.core.files import AnyPath
 from tfcffi.core.text import suggestion
+from tfcffi.core.uris import AnyPath
 from tfcffi.errors import InvalidArgumentError
 from tfcffi.graph.calls import milliseconds
 from tfcffi.graph.session import Session
@@ -79,7 +79,7 @@ class SavedModel:
         self._signatures: Signatures | None = None
         self._default: Signature | None = None
         # A remote store's connections would not survive a fork, so a lazy model leaves it alone.
-        if not lazy or files.local_path(self._source.path):
+        if not lazy or uris.local_path(self._source.path):
             self._describe()
         if not lazy:
             start = time.monotonic()
@@ -141,7 +141,7 @@ class SavedModel:
     def session(self) -> Session:
         """Its session, for tensors that no signature names. `optimize` removes most of those."""
         self._describe()
-        return self._source.session()
+        return self._source.whole_session()
 
     def __call__(self, unnamed: Any = NOTHING, /, **inputs: Any) -> dict[str, Any]:
         """Call `default_signature`."""

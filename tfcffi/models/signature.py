@@ -1,9 +1,7 @@
 """Signature: one of a model's entry points."""
 
 import contextlib
-import itertools
-import types
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,19 +9,16 @@ import numpy as np
 from tfcffi import protos
 from tfcffi.core import dtypes, shapes, tensor_protos
 from tfcffi.core.caching import remember
-from tfcffi.core.conversion import MAX_NESTING, to_array
+from tfcffi.core.conversion import to_array
 from tfcffi.core.text import suggestion
-from tfcffi.dispatch.scope import active_scope
-from tfcffi.dispatch.values import Operand
-from tfcffi.eager.scope import EagerScope
 from tfcffi.errors import DTypeError, Error, InvalidArgumentError
 from tfcffi.graph.calls import Call, stays_on_thread
 from tfcffi.graph.operation import Output
 from tfcffi.graph.session import Session
-from tfcffi.graph.spec import Spec
 from tfcffi.models import meta_graphs
 from tfcffi.models.paths import blaming, listing
-from tfcffi.models.ports import CompositeSpec, Port
+from tfcffi.models.ports import Adapter, Port, described, ports_of, specs_of
+from tfcffi.models.tracking import refuse_tracked
 
 NOTHING: Any = object()
 _ndarray = np.ndarray
@@ -53,8 +48,11 @@ class Signature:
         self.key, self._session, self._timeout = key, session, timeout
         signature_def = meta_graph.signature_def[key]
         self._targets = meta_graphs.effects(meta_graph, key)
-        self._inputs, self._outputs = _ports(signature_def.inputs), _ports(signature_def.outputs)
-        self.inputs, self.outputs = _specs(self._inputs), _specs(self._outputs)
+        self._inputs, self._outputs = (
+            ports_of(signature_def.inputs),
+            ports_of(signature_def.outputs),
+        )
+        self.inputs, self.outputs = specs_of(self._inputs), specs_of(self._outputs)
         defaults = signature_def.defaults
         self._defaults = {name: tensor_protos.to_numpy(defaults[name]) for name in defaults}
         self.optional = frozenset(
@@ -85,7 +83,7 @@ class Signature:
         values = inputs.values()
         for value in values:
             if type(value) is not _ndarray:
-                _refuse_tracked(inputs)
+                refuse_tracked(inputs)
                 break
         keys = tuple(inputs)
         call = self._calls.get(keys) or remember(self._calls, keys, self._prepare(keys))
@@ -101,7 +99,7 @@ class Signature:
         # Keys may share a tensor, and then any one of them will do.
         absent = [key for key, port in self._inputs.items() if not fed.issuperset(port.tensors)]
         if missing := [key for key in absent if key not in self.optional]:
-            raise DTypeError(f"{self.key!r} needs {_described(self.inputs[k] for k in missing)}")
+            raise DTypeError(f"{self.key!r} needs {described(self.inputs[k] for k in missing)}")
         filled = [key for key in absent if key in self._defaults]
         ports = given + [self._inputs[key] for key in filled]
         feeds = [name for port in ports for name in port.tensors]
@@ -110,7 +108,7 @@ class Signature:
         if is_dense and not filled and len(call.feeds) == len(feeds):
             return call
         defaults = [self._defaults[key] for key in filled]
-        return _Adapter(call, ports, defaults, list(self._outputs.values()))
+        return Adapter(call, ports, defaults, list(self._outputs.values()))
 
     def _session_call(self, feeds: Iterable[str], **options: Any) -> Call:
         fetches = [name for port in self._outputs.values() for name in port.tensors]
@@ -134,7 +132,7 @@ class Signature:
     def _input(self, key: str) -> Port:
         if key not in self._inputs:
             hint = suggestion(str(key), self._inputs)
-            known = _described(self.inputs.values()) or "no inputs"
+            known = described(self.inputs.values()) or "no inputs"
             raise DTypeError(f"{self.key!r} has no input {key!r}.{hint} It takes {known}")
         return self._inputs[key]
 
@@ -148,41 +146,12 @@ class Signature:
                     if not shapes.compatible(array.shape, port.spec.shape):
                         raise InvalidArgumentError(f"got shape {array.shape}")
             except InvalidArgumentError as error:
-                expected = f"{self.key!r} takes {_described([port.spec])}"
+                expected = f"{self.key!r} takes {described([port.spec])}"
                 raise type(error)(f"{expected}: {error.message}") from None
 
     def __repr__(self) -> str:
-        inputs, outputs = _described(self.inputs.values()), _described(self.outputs.values())
+        inputs, outputs = described(self.inputs.values()), described(self.outputs.values())
         return f"<Signature {self.key!r}: ({inputs}) -> ({outputs})>"
-
-
-class _Adapter:
-    """A call with defaults, with keys that share a tensor, or with sparse or ragged values."""
-
-    def __init__(
-        self, call: Call, inputs: list[Port], defaults: list[Any], outputs: list[Port]
-    ) -> None:
-        self._call, self._inputs, self._defaults, self._outputs = call, inputs, defaults, outputs
-
-    def __call__(self, *values: Any) -> list[Any]:
-        feeds: dict[str, Any] = {}
-        for port, value in zip(self._inputs, (*values, *self._defaults), strict=True):
-            for name, part in zip(port.tensors, port.split(value), strict=True):
-                if feeds.setdefault(name, part) is not part:
-                    self._require_equal(name, feeds[name], part, port)
-        arrays = iter(self._call(*feeds.values()))
-        return [port.join([*itertools.islice(arrays, len(port.tensors))]) for port in self._outputs]
-
-    def _require_equal(self, name: str, first: Any, second: Any, port: Port) -> None:
-        dtype = port.spec.dtype if port.layout == "dense" else None
-        first, second = to_array(first, dtype)[0], to_array(second, dtype)[0]
-        if first.shape != second.shape or (
-            first.tobytes() != second.tobytes() and not np.array_equal(first, second)
-        ):
-            keys = [each.spec.name for each in self._inputs if name in each.tensors]
-            raise InvalidArgumentError(
-                f"The inputs {listing(keys)} are one tensor in this model, so they must be equal"
-            )
 
 
 def read_signatures(
@@ -203,51 +172,3 @@ def _blank(feed: Output) -> Any:
     if feed.dtype is dtypes.string:
         return np.full(shape, b"", object)
     return np.zeros(shape, feed.dtype.numpy)
-
-
-def _ports(infos: Any) -> dict[str, Port]:
-    return {key: Port(key, infos[key]) for key in sorted(infos)}
-
-
-def _specs(ports: dict[str, Port]) -> Mapping[str, Spec]:
-    return types.MappingProxyType({key: port.spec for key, port in ports.items()})
-
-
-def _described(specs: Iterable[Spec]) -> str:
-    texts = []
-    for spec in specs:
-        kind = f"{spec.layout} {spec.dtype}" if isinstance(spec, CompositeSpec) else spec.dtype
-        shape = "any shape" if spec.shape is None else f"shape {spec.shape}"
-        texts.append(f"{spec.name!r} ({kind} of {shape})")
-    return ", ".join(texts)
-
-
-def _refuse_tracked(inputs: dict[str, Any]) -> None:
-    """A model runs in a session of its own, where no tape or trace can follow it."""
-    scope = active_scope()
-    is_plain = scope is None or type(scope) is EagerScope
-    for key, value in inputs.items():
-        for each in (value,) if is_plain else _leaves(value):
-            if type(each) is Output:
-                raise DTypeError(
-                    f"Input {key!r} is symbolic; a model cannot be called in a trace or Graph"
-                )
-            if not is_plain and isinstance(each, Operand) and _is_watched(each):
-                raise InvalidArgumentError(
-                    f"Input {key!r} is watched by a GradientTape, and a model has no gradient. "
-                    "Pass `tfcffi.stop_gradient(value)` if that is what you mean"
-                )
-
-
-def _leaves(value: Any) -> Iterator[Any]:
-    pending, depth = [value], 0
-    while pending and depth <= MAX_NESTING:
-        yield from pending
-        pending = [item for each in pending if isinstance(each, list | tuple) for item in each]
-        depth += 1
-
-
-def _is_watched(value: Operand) -> bool:
-    from tfcffi.autodiff.tape import is_watched
-
-    return is_watched(value)

@@ -9,7 +9,7 @@ from typing import Any
 from tfcffi.capi import process
 from tfcffi.errors import ClosedError, Error, FailedPreconditionError
 from tfcffi.graph.session import Session
-from tfcffi.models import loading, meta_graphs
+from tfcffi.models import loading, meta_graphs, savers
 from tfcffi.models.paths import revision_of
 
 
@@ -24,6 +24,7 @@ class Source:
         self.lock = threading.RLock()
         self._session: Session | None = None
         self._meta_graph: Any = None
+        self._save_op: Any = None
         self._revision: object = None
         self._signatures: dict[str, bytes] | None = None
         _sources.add(self)
@@ -55,6 +56,8 @@ class Source:
         with self.lock:
             while self._session is None and not self.closed:
                 meta_graph, self._meta_graph = self.meta_graph(), None  # Loading uses it up.
+                savers.leave_unoptimised(meta_graph)
+                save_op = savers.take_save_op(meta_graph)
                 # If an export replaces the model meanwhile, the variables are not this graph's.
                 try:
                     session = loading.load(self.file, meta_graph, self.optimize, self.config)
@@ -64,10 +67,20 @@ class Source:
                     continue
                 if revision_of(self.file) == self._revision:
                     self._session = session
+                    self._save_op = save_op if save_op.node and not self.optimize else None
             if self.closed or self._session is None:
                 self.close()
                 raise ClosedError("This SavedModel is closed")
             return self._session
+
+    def whole_session(self) -> Session:
+        """The loaded model, with the ops that no signature needs."""
+        with self.lock:
+            session = self.session()
+            if self._save_op is not None:
+                savers.put_back(self._save_op, session.graph)
+                self._save_op = None
+            return session
 
     def close(self) -> None:
         """Free the model. If another thread is loading it, that thread does so when it ends."""

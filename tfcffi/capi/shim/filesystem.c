@@ -5,7 +5,11 @@
 const char *tfcffi_fs_scheme;
 
 void *tfcffi_fs_allocate(size_t size) { return calloc(size ? size : 1, 1); }
-char *tfcffi_fs_copy_string(const char *text) { return strdup(text); }
+bool tfcffi_fs_copy_strings(const char *texts, char **copies, size_t count) {
+    for (size_t i = 0; i < count; i++, texts += strlen(texts) + 1)
+        if (!(copies[i] = strdup(texts))) return false;
+    return true;
+}
 bool tfcffi_fs_matches(const char *pattern, const char *name) {
     return !fnmatch(pattern, name, FNM_PATHNAME);
 }

@@ -14,6 +14,7 @@ extern "Python" int64_t tfcffi_fs_serve(const char *operation, const char *uri, 
 
 void *tfcffi_fs_allocate(size_t size);
 char *tfcffi_fs_allocate_region(size_t size);
-char *tfcffi_fs_copy_string(const char *text);
+/* `texts` has a NUL after each one. False if memory runs out. */
+bool tfcffi_fs_copy_strings(const char *texts, char **copies, size_t count);
 /* Whether a name fits a pattern, by the C library's rules, which are the runtime's. */
 bool tfcffi_fs_matches(const char *pattern, const char *name);
