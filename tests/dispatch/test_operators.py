@@ -93,6 +93,15 @@ def test_shifts_give_numpys_values(function, dtype):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
+@np.errstate(all="ignore")
+def test_floor_division_of_special_floats_is_numpys(dtype):
+    values = np.array([0, 0.1, -0.1, 1, -1, 6, 3e7, np.inf, -np.inf, np.nan]).astype(dtype)
+    for x in values:
+        for y in values:
+            np.testing.assert_array_equal(tfc.tensor(x) // y, x // y, f"{x} // {y}")
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
 @given(data=st.data())
 def test_floor_division_and_modulo_of_floats_are_numpys(dtype, data):
     sizes = st.floats(2**-10, 2**10, width=np.dtype(dtype).itemsize * 8)

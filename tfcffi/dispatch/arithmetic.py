@@ -66,9 +66,26 @@ def divide(x: Any, y: Any, dtype: DType) -> Any:
 
 
 def floor_divide(x: Any, y: Any, dtype: DType) -> Any:
+    if not dtype.is_floating:
+        return ops.FloorDiv(x, y)
+    x, y = _both(x, y, dtype)
+    if dtype is not dtypes.float64 and (quick := _floor_divide_in_float64(x, y)) is not None:
+        return quick if dtype is dtypes.float32 else ops.Cast(quick, dtype)
     if dtype in (dtypes.float16, dtypes.bfloat16):
         return _widened(_floor_divide_floats, x, y, dtype, dtypes.float32)
-    return _floor_divide_floats(*_both(x, y, dtype)) if dtype.is_floating else ops.FloorDiv(x, y)
+    return _floor_divide_floats(x, y)
+
+
+def _floor_divide_in_float64(x: Any, y: Any) -> Any:
+    """Exact for finite divisors and moderate quotients. None unless that can be seen to hold."""
+    divisors = y._at_hand()
+    if divisors is None or np.count_nonzero(np.isinf(divisors)):
+        return None
+    wide = ops.FloorDiv(ops.Cast(x, dtypes.float64), ops.Cast(y, dtypes.float64))
+    result = ops.Cast(wide, dtypes.float32)
+    found = result._at_hand()
+    is_moderate = found is not None and np.count_nonzero(np.abs(found) < 2**21) == found.size
+    return result if is_moderate else None
 
 
 def _floor_divide_floats(x: Any, y: Any) -> Any:
