@@ -1,11 +1,11 @@
-"""Start-up, tensors, operators and ops."""
+"""Start-up, operators, ops and variables."""
 
 import itertools
 from collections.abc import Iterator
 
 import numpy as np
 import tensorflow as tf
-from harness import Row, compare, compare_processes
+from harness import Growth, Row, compare, compare_processes, growth
 
 import tfcffi as tfc
 
@@ -17,15 +17,6 @@ CASES = [
     ("`a.sum()`", "a.sum()", "tf.reduce_sum(A)", 3),
     ("`a * 2.0`", "a * 2.0", "A * 2.0", 5),
     ("`a[0, 1:]`", "a[0, 1:]", "A[0, 1:]", 5),
-    ("NumPy to tensor and back, 2x2", "tfc.tensor(small).numpy()", "tf.constant(small).numpy()", 2),
-    ("64 MB array to tensor, copying", "tfc.tensor(huge)", "tf.constant(huge)", 1.4),
-    ("64 MB array to tensor, shared", "tfc.tensor(huge, copy=False)", "tf.constant(huge)", 1.4),
-    (
-        "100,000 short strings in and out",
-        "tfc.tensor(words).numpy()",
-        "tf.constant(words).numpy()",
-        1,
-    ),
     (
         "Op with attrs",
         "ops.MatMul(a, b, transpose_a=True)",
@@ -39,30 +30,34 @@ CASES = [
     ),
     ("Op with a list input", "ops.ConcatV2([a, b], 0)", "raw.ConcatV2(values=[A, B], axis=0)"),
     ("Op with 1,000 inputs", "ops.AddN([a] * 1000)", "raw.AddN(inputs=[A] * 1000)"),
+    ("Op with 10,000 inputs", "ops.Pack([a] * 10_000)", "raw.Pack(values=[A] * 10_000)"),
     ("Op with several outputs", "ops.TopKV2(a, 1)", "raw.TopKV2(input=A, k=1)"),
     ("Op with 1,000 outputs", "ops.Unpack(m, 1000)", "raw.Unpack(value=M, num=1000)"),
     ("Scalar that never repeats", "a * next(reals)", "A * next(reals)"),
     ("Index that keeps changing", "m[next(rows), 2:]", "M[next(rows), 2:]"),
     ("Integer-array index", "m[picks]", "tf.gather(M, picks)"),
     ("Boolean mask", "m[mask]", "M[MASK]"),
+    ("Boolean mask, 1000x1000", "m[half]", "M[HALF]"),
+    (
+        "Two tensors of 100,000 indices",
+        "m[many, many]",
+        "tf.gather_nd(M, tf.stack([MANY, MANY], 1))",
+    ),
     ("`a // b`, floats", "a // b", "A // B"),
+    ("`a // b`, floats, 1000x1000", "m // 0.3", "M // 0.3"),
+    ("`a << b`", "i << i", "tf.bitwise.left_shift(I, I)"),
+    ("Sum of 100,000 int32, in 64 bits", "many.sum()", "tf.reduce_sum(tf.cast(MANY, tf.int64))"),
+    ("`a.astype`", "a.astype(tfc.int32)", "tf.cast(A, tf.int32)"),
+    ("`a.T`, 1000x1000", "(m + m).T", "tf.transpose(M + M)"),
+    ("Iterating over 1,000 rows", "list(m)", "list(M)"),
+    ("Op in a `device` block", "with tfc.device('CPU:0'): a + b", "with tf.device('CPU:0'): A + B"),
+    ("Random op", "ops.RandomUniform([2, 2], tfc.float32)", "tf.random.uniform([2, 2])"),
     (
         "Chain of fresh tensors",
         "((a @ b + 1).T @ a).mean(0)",
         "tf.reduce_mean(tf.transpose(A @ B + 1) @ A, 0)",
     ),
     ("`float(a.sum())`", "float(a.sum())", "float(tf.reduce_sum(A))"),
-    ("`np.asarray(a)`, again", "np.asarray(a)", "np.asarray(A)"),
-    ("`np.asarray(a + b)`", "np.asarray(a + b)", "np.asarray(A + B)"),
-    (
-        "Nested lists to tensor, 2x2",
-        "tfc.tensor([[1., 2.], [3., 4.]])",
-        "tf.constant([[1., 2.], [3., 4.]])",
-    ),
-    ("List of 100,000 floats to tensor", "tfc.tensor(floats)", "tf.constant(floats)"),
-    ("List of 100,000 `str` to tensor", "tfc.tensor(texts)", "tf.constant(texts)"),
-    ("Transposed 4 MB array to tensor", "tfc.tensor(square.T)", "tf.constant(square.T)"),
-    ("64 MB tensor to array, copying", "h.numpy()", "H.numpy()"),
     ("New variable", "tfc.Variable(a)", "tf.Variable(A)"),
     ("`v.assign_add(a)`", "v.assign_add(a)", "V.assign_add(A)"),
     ("`v * a`", "v * a", "V * A"),
@@ -73,21 +68,19 @@ CASES = [
 
 def names() -> dict[str, object]:
     random = np.random.default_rng(0)
-    memory = np.ones(2**24 + 16, np.float32)
-    start = -memory.ctypes.data % 64 // 4
     arrays = {
         "a": random.random((2, 2), np.float32),
         "b": random.random((2, 2), np.float32),
         "m": random.random((1000, 1000), np.float32),
-        "h": memory[start : start + 2**24],
+        "i": random.integers(8, size=(2, 2), dtype=np.int32),
+        "many": random.integers(1000, size=100_000, dtype=np.int32),
+        "half": random.random((1000, 1000)) < 0.5,
         "image": random.random((1, 4, 4, 1), np.float32),
         "mask": random.random(1000) < 0.01,
     }
-    texts = [f"word{number}" for number in range(100_000)]
     return {
         **{name: tfc.tensor(array) for name, array in arrays.items()},
         **{name.upper(): tf.constant(array) for name, array in arrays.items()},
-        "np": np,
         "tf": tf,
         "tfc": tfc,
         "ops": tfc.ops,
@@ -95,19 +88,13 @@ def names() -> dict[str, object]:
         "v": tfc.Variable(arrays["a"]),
         "V": tf.Variable(arrays["a"]),
         "prepared": tfc.Op("MatMul", transpose_a=True),
-        "small": arrays["a"],
-        "square": arrays["m"],
-        "huge": arrays["h"],
         "picks": random.integers(1000, size=8),
-        "floats": random.random(100_000).tolist(),
-        "texts": texts,
-        "words": np.array([text.encode() for text in texts], object),
         "reals": itertools.count(0.5),
         "rows": itertools.cycle(range(1000)),
     }
 
 
-def rows() -> Iterator[Row]:
+def rows() -> Iterator[Row | Growth]:
     time, memory = compare_processes(
         "Process start to first result",
         "import tfcffi as tfc; a = tfc.tensor([1., 2.]); (a + a).numpy()",
@@ -119,3 +106,7 @@ def rows() -> Iterator[Row]:
     values = names()
     for case in CASES:
         yield compare(*case, names=values)
+    a = tfc.tensor([1.0, 2.0])
+    yield growth("Inputs of an op", lambda size: lambda: tfc.ops.AddN([a] * size), 1000)
+    yield growth("Outputs of an op", lambda size: lambda: tfc.ops.IdentityN([a] * size), 1000)
+    yield growth("Variables", lambda size: lambda: [tfc.Variable(a) for _ in range(size)], 1000)
