@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfcffi.capi import ffi, lib, tf_version
-from tfcffi.capi.ownership import Pointer, own
+from tfcffi.capi.ownership import Pointer, address, own
 from tfcffi.core import dtypes
 from tfcffi.core.conversion import Array
 from tfcffi.core.dtypes import DType
@@ -85,8 +85,10 @@ def _refuse_other_than_strings(items: Array) -> None:
             raise DTypeError(f"A string tensor holds str or bytes, got {reprlib.repr(item)}")
 
 
-def _data(array: Array) -> int:
-    return int(array.__array_interface__["data"][0])
+def _data(array: Array) -> Pointer:
+    """A C-contiguous array's memory."""
+    # The buffer protocol has no format for ml_dtypes' types.
+    return ffi.from_buffer(array if array.dtype.isbuiltin == 1 else array.ravel().view(np.uint8))
 
 
 def obstacle_to_sharing(array: Array, dtype: DType) -> str | None:
@@ -95,7 +97,7 @@ def obstacle_to_sharing(array: Array, dtype: DType) -> str | None:
         return "strings are always copied"
     if not array.flags.c_contiguous:
         return "the array is not C-contiguous"
-    if array.size and _data(array) % ALIGNMENT:
+    if array.size and address(_data(array)) % ALIGNMENT:
         return f"the array's memory is not aligned to {ALIGNMENT} bytes"
     return None
 
@@ -111,7 +113,7 @@ def sharing(array: Array, dtype: DType) -> Pointer:
         dtype.number,
         array.shape,
         array.ndim,
-        ffi.cast("void *", _data(array)),
+        _data(array),
         array.nbytes,
         lib.tfcffi_return_borrowed,
         ffi.cast("void *", token),
@@ -153,8 +155,8 @@ def to_numpy(tensor: Pointer, shape: tuple[int, ...], dtype: DType) -> Array:
     """An independent copy of a TF_Tensor with this shape and dtype."""
     array = empty_array(shape, dtype)
     if dtype is dtypes.string:
-        if not lib.tfcffi_strings_to_objects(tensor, ffi.from_buffer(array)):
+        if not lib.tfcffi_strings_to_objects(tensor, _data(array)):
             raise ResourceExhaustedError("Out of memory while reading strings")
     elif array.size:
-        ffi.memmove(ffi.cast("void *", _data(array)), lib.TF_TensorData(tensor), array.nbytes)
+        ffi.memmove(_data(array), lib.TF_TensorData(tensor), array.nbytes)
     return array

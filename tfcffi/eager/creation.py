@@ -181,7 +181,8 @@ def _convert(context: Context, value: Any, dtype: DType | None, copy: bool | Non
     if copy:
         return from_array(context, array, dtype)
     obstacle = host_tensors.obstacle_to_sharing(array, dtype)
-    if array.size and dtype.is_numeric and not np.may_share_memory(array, value):
+    could_share = array.size and dtype.is_numeric
+    if could_share and array is not value and not np.may_share_memory(array, value):
         obstacle = f"the value is not an array of {dtype} in native byte order"
     if obstacle is None:
         return from_host_tensor(host_tensors.sharing(array, dtype), context)
