@@ -72,14 +72,19 @@ def detached(value: Any) -> Any:
     return ops.DeepCopy(value)
 
 
-def is_short_int32s(value: Any) -> bool:
-    """Whether a list or tuple looks like a shape or axes, which are worth a quicker path."""
-    if not 0 < len(value) <= SHORT_LIST:
-        return False
-    for item in value:  # noqa: SIM110 (a generator takes three times as long)
-        if type(item) is not int or not -(2**31) <= item < 2**31:
-            return False
-    return True
+def literal_key(value: Any) -> Any:
+    """What tells apart the numbers, shapes and axes that recur as inputs; None for other values."""
+    kind = type(value)
+    if kind is int:
+        return value
+    if kind is float or kind is bool:
+        return value or repr(value), kind  # 0.0 equals -0.0, and 1.0 equals 1.
+    if (kind is not list and kind is not tuple) or len(value) > SHORT_LIST:
+        return None
+    for item in value:
+        if type(item) is not int:
+            return None
+    return tuple(value)
 
 
 def operand_in(nested: Nested) -> Operand | None:
@@ -114,7 +119,7 @@ def as_value(
     """Anything that ops take, as a Value. `dtype` applies only to what has none of its own."""
     if isinstance(value, Operand):
         return value._as_input(dtype)
-    if isinstance(value, SEQUENCES) and not is_short_int32s(value):
+    if isinstance(value, SEQUENCES) and literal_key(value) is None:
         nested = Nested(value)
         if (operand := operand_in(nested)) is not None:
             return stack(nested, operand.dtype)
@@ -143,7 +148,7 @@ def natural_dtype(value: Any) -> tuple[DType | None, bool, Any]:
     if not isinstance(value, SEQUENCES):
         array, dtype = to_array(value)
         return dtype, kind is not complex, array
-    if is_short_int32s(value):
+    if literal_key(value) and min(value) >= -(2**31) and max(value) < 2**31:
         return dtypes.int32, False, value
     nested = Nested(value)
     if (operand := operand_in(nested)) is not None:

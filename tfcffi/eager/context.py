@@ -25,6 +25,7 @@ from tfcffi.errors import DTypeError, FailedPreconditionError
 if TYPE_CHECKING:
     from tfcffi.cluster.coordination import Coordinator
     from tfcffi.eager.plan import Plan
+    from tfcffi.eager.tensor import Tensor
 
 _Result = TypeVar("_Result")
 
@@ -54,6 +55,18 @@ class _Deleter:
             self.guard(lib.TFE_DeleteContext, pointer)
         else:
             lib.TFE_DeleteContext(pointer)
+
+
+class _Constants:
+    """What recurring literals became: by value and dtype, and by the call that they are in."""
+
+    def __init__(self) -> None:
+        self.tensors: dict[Any, Tensor] = {}
+        self.inputs: dict[Any, list[tuple[int, Tensor]]] = {}
+
+    def clear(self) -> None:
+        self.tensors.clear()
+        self.inputs.clear()
 
 
 class Context(Closeable):
@@ -100,7 +113,7 @@ class Context(Closeable):
         self._router: hooks.Router | None = None
         self._soft_placement: bool = self.config.allow_soft_placement if self._config else False
         self._plans: dict[tuple[Any, ...], Plan] = {}
-        self._constants: dict[Any, Any] = {}
+        self._constants = _Constants()
         self._kinds: dict[DType, Kind] = {}
         self._pending_kinds: dict[DType, Kind] = {}
         self._remote_kinds: weakref.WeakValueDictionary[Any, Kind] = weakref.WeakValueDictionary()

@@ -16,7 +16,8 @@ from tfcffi.core.dtypes import DType, DTypeLike, as_dtype
 from tfcffi.core.nested import SEQUENCES, Nested, first_leaf
 from tfcffi.core.status import shim_exception
 from tfcffi.dispatch.scope import active_scope, current_scope
-from tfcffi.dispatch.values import SHORT_LIST, Operand, as_value, detached, operand_in, stack
+from tfcffi.dispatch.values import Operand, as_value, detached, operand_in, stack
+from tfcffi.dispatch.values import literal_key as literal_key
 from tfcffi.eager import dlpack
 from tfcffi.eager.context import Context, default_context
 from tfcffi.eager.tensor import Tensor, from_host_tensor, wrap
@@ -57,32 +58,17 @@ def from_array(context: Context, array: Array, dtype: DType) -> Tensor:
     return from_host_tensor(host_tensors.copy_of(array, dtype), context)
 
 
-def literal_key(value: Any) -> Any:
-    """What tells apart the numbers, shapes and axes that recur as inputs; None for other values."""
-    kind = type(value)
-    if kind is int:
-        return value
-    if kind is float or kind is bool:
-        return value or repr(value), kind  # 0.0 equals -0.0, and 1.0 equals 1.
-    if (kind is not list and kind is not tuple) or len(value) > SHORT_LIST:
-        return None
-    for item in value:
-        if type(item) is not int:
-            return None
-    return tuple(value)
-
-
 def constant(context: Context, value: Any, dtype: DType | None) -> Tensor:
     """A host tensor for an op's input, which the context keeps if it is likely to recur."""
     key = literal_key(value)
     if key is None:
         made = _from_strings(context, value, dtype)
         return from_array(context, *to_array(value, dtype)) if made is None else made
-    made = context._constants.get((key, dtype))
+    made = context._constants.tensors.get((key, dtype))
     if made is None:
         made = _from_python(context, value, dtype)
-        remember(context._constants, (key, dtype), made, MOST_CONSTANTS)
-    return made  # type: ignore[no-any-return]
+        remember(context._constants.tensors, (key, dtype), made, MOST_CONSTANTS)
+    return made
 
 
 def _from_python(context: Context, value: Any, dtype: DType | None) -> Any:

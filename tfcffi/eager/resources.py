@@ -13,6 +13,7 @@ from tfcffi.dispatch.op import Op
 from tfcffi.dispatch.scope import Scope
 from tfcffi.dispatch.typed_op import flatten
 from tfcffi.eager.context import Context
+from tfcffi.eager.kinds import Kind
 from tfcffi.eager.leases import Lease, unused_name
 from tfcffi.eager.plan import Plan
 from tfcffi.eager.tensor import Tensor
@@ -46,15 +47,24 @@ def owned_by_handle(op: Op) -> Op | None:
     """The same op in a form whose handles own the resource, where the runtime has one."""
     if op.name == "VarHandleOp":
         return op.with_attrs(shared_name=ANONYMOUS_NAME)
-    if op.name not in _ANONYMOUS_OPS:
-        return None
+    return _anonymous(op) if op.name in _ANONYMOUS_OPS else None
+
+
+def _anonymous(op: Op) -> Op:
     anonymous = schema(_ANONYMOUS_OPS[op.name])
     return Op(
         anonymous, **{name: op.attrs[name] for name in op.attrs if name in anonymous.attr_defs}
     )
 
 
-class LeasingPlan:
+def distinct_plan(op: Op, kinds: Sequence[Kind], context: Context, scope: Scope) -> Any:
+    """The plan for an unnamed resource. A variable gets a name, or it could be read unassigned."""
+    if op.name in _ANONYMOUS_OPS:
+        return Plan(_anonymous(op), kinds, context, scope.settings)
+    return _LeasingPlan(op, context, scope)
+
+
+class _LeasingPlan:
     """Stands in for a Plan, and gives each resource a name of its own and a lease."""
 
     kind = None

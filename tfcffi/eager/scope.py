@@ -10,14 +10,14 @@ from tfcffi.core.dtypes import DType
 from tfcffi.core.status import shim_exception
 from tfcffi.dispatch.op import Op, naming
 from tfcffi.dispatch.scope import Scope, Settings
-from tfcffi.dispatch.values import Operand, Value
+from tfcffi.dispatch.values import Operand, Value, literal_key
 from tfcffi.eager import creation, resources
 from tfcffi.eager.context import Context, PlacementPolicy, default_context
 from tfcffi.eager.plan import Plan
 from tfcffi.eager.tensor import Tensor
 
 _MOST_PLANS = 8192
-_allocate, _literal_key, _run = object.__new__, creation.literal_key, lib.tfcffi_run
+_allocate, _run = object.__new__, lib.tfcffi_run
 
 
 class EagerScope(Scope):
@@ -70,11 +70,11 @@ class EagerScope(Scope):
             if type(value) is Tensor:
                 kind = value._kind
                 key.append(kind)
-            elif (literal := _literal_key(value)) is not None:
+            elif (literal := literal_key(value)) is not None:
                 key.append(literal)
             else:
                 return None
-        known = (kind.context if kind else self.context())._constants
+        known = (kind.context if kind else self.context())._constants.inputs
         constants = known.get(tuple(key))
         if constants is None:
             values = op.convert(inputs, self)
@@ -124,13 +124,10 @@ class EagerScope(Scope):
         plan: Any
         if context._router and (routed := context._router.plan(op, key[2:], self)):
             plan = routed
-        elif not resources.is_unnamed(op):
-            plan = Plan(op, key[2:], context, self.settings)
-        # Only a named variable fails when it is read before its first assignment.
-        elif op.name != "VarHandleOp" and (owned := resources.owned_by_handle(op)):
-            plan = Plan(owned, key[2:], context, self.settings)
+        elif resources.is_unnamed(op):
+            plan = resources.distinct_plan(op, key[2:], context, self)
         else:
-            plan = resources.LeasingPlan(op, context, self)
+            plan = Plan(op, key[2:], context, self.settings)
         if op.is_reused:
             forget_long_lists(context._plans, key, len)
             remember(context._plans, key, plan, _MOST_PLANS)
