@@ -55,6 +55,23 @@ def in_a_graph(f, arrays, weights, knowledge):
         return traced.call([tfc.tensor(each) for each in (*arrays, *weights)])
 
 
+def check_jacobians(f, arrays, weights, knowledge):
+    """A Jacobian runs the rules on stacked gradients, so its weighted rows must add up to one."""
+
+    def both(*inputs):
+        sources = [each for each in inputs if each.dtype.is_floating or each.dtype.is_complex]
+        with tfc.GradientTape(persistent=True) as tape:
+            tape.watch(sources)
+            y = ops.EnsureShape(nest.flatten(f(*inputs))[0][0], weights.shape)
+        return tape.jacobian(y, sources, "zero"), tape.gradient(y, sources, weights, "zero")
+
+    if knowledge:
+        both = tfc.function(both, signature=[tfc.Spec(knowledge(x.shape), x.dtype) for x in arrays])
+    for jacobian, gradient in zip(*both(*map(tfc.tensor, arrays)), strict=True):
+        total = np.tensordot(weights, jacobian, weights.ndim)
+        np.testing.assert_allclose(total, gradient, rtol=1e-3, atol=1e-3)
+
+
 def check(case, draw, tf):
     function, *arrays = case.build(draw)
     arrays = [np.asarray(each) for each in arrays]
@@ -77,6 +94,9 @@ def check(case, draw, tf):
         return [each * weight for each, weight in zip(outputs, weights, strict=True)]
 
     tfc.check_gradients(f, arrays)
+    if is_continuous(weights[0]):
+        for knowledge in (None, *(KNOWLEDGE[: 1 if case.needs_shapes else None])):
+            check_jacobians(f, arrays, weights[0].real.astype(weights[0].dtype), knowledge)
     if case.order > 1:
         tfc.check_gradients(
             lambda *xs: gradients_of(tfc.GradientTape, f, xs, arrays, squares), arrays

@@ -419,3 +419,29 @@ def test_a_tape_refuses_to_act_inside_a_graph_that_it_does_not_see():
         for body in (paused, lambda: tape.gradient(v * v, v)):
             with pytest.raises(errors.FailedPreconditionError, match="Enter it inside"):
                 tfc.function(body)()
+
+
+@pytest.mark.parametrize("rank", [0, 7, 8])
+@pytest.mark.parametrize("is_rank_known", [True, False])
+def test_a_slice_has_a_gradient_at_every_rank(rank, is_rank_known):
+    def slope(x):
+        with tfc.GradientTape() as tape:
+            tape.watch(x)
+            y = ops.Slice(x, np.ones(rank, np.int32), np.full(rank, -1, np.int32))
+        return tape.gradient(y, x)
+
+    expected = np.zeros((2,) * rank, np.float32)
+    expected[(1,) * rank] = 1
+    slope = slope if is_rank_known else tfc.function(slope, signature=[tfc.Spec(None)])
+    assert_same(slope(tfc.tensor(expected)), expected)
+
+
+@pytest.mark.parametrize("is_custom", [False, True])
+def test_a_jacobian_of_many_elements_is_put_together_in_order(is_custom):
+    through_numpy = tfc.custom_gradient(lambda y: (y * 2, lambda g: g.numpy() * 2))
+    random = np.random.default_rng(0)
+    x, w = tfc.Variable(random.normal(size=(2, 3))), random.normal(size=(3, 40))
+    with tfc.GradientTape(persistent=True) as tape:
+        y = through_numpy(x @ w) if is_custom else x @ w * 2
+    assert_same(tape.batch_jacobian(y, x), [2 * w.T] * 2, rtol=1e-12)
+    assert_same(tape.jacobian(y, x), np.einsum("ab,kj->ajbk", np.eye(2), 2 * w), rtol=1e-12)

@@ -13,7 +13,7 @@ from support import assert_same, growth_mib
 import tfcffi as tfc
 from tfcffi import errors, ops
 from tfcffi.capi import lib
-from tfcffi.tracing.cache import MOST_TRACES
+from tfcffi.tracing.cache import USUAL_TRACES
 
 Point = collections.namedtuple("Point", "x y")
 
@@ -299,15 +299,15 @@ def test_a_trace_goes_with_the_variable_that_it_took():
 
 def test_evicted_traces_leave_the_context(context):
     variable = tfc.Variable(0)
-    function, traces = counted(lambda step: variable.assign_add(step))
+    function, traces = counted(lambda step: [variable.assign_add(step) for _ in range(6)])
     names = [function.concrete(step).name for step in (0, 1)]
     function(1)
     assert knows(context, names[1])
-    for step in range(2, MOST_TRACES + 2):
+    for step in range(2, USUAL_TRACES + 2):
         function.concrete(step)
         function(0)
     gc.collect()
-    assert len(traces) == MOST_TRACES + 2
+    assert len(traces) == USUAL_TRACES + 2
     assert [knows(context, name) for name in names] == [True, False]
 
 
@@ -436,3 +436,48 @@ def test_a_variable_goes_by_reference_from_a_thread_that_the_trace_starts():
     scaled(np.float32(2))
     scale.assign(3.0)
     assert [each.item() for each in scaled(np.float32(2))] == [6, 6, 6]
+
+
+class _Scaler:
+    __slots__ = ("factor",)
+    __hash__ = None
+
+    def __init__(self, factor):
+        self.factor = factor
+
+    @tfc.function(signature=[tfc.Spec((None,))])
+    def scale(this, x):
+        return x * this.factor
+
+    @classmethod
+    @tfc.function(signature=[tfc.Spec((None,))])
+    def double(cls, x):
+        return x * 2
+
+
+class _OrdinaryScaler(_Scaler):
+    def scale(self, x):
+        return _Scaler.scale(self, x=x)
+
+
+@pytest.mark.parametrize("kind", [_Scaler, _OrdinaryScaler])
+def test_a_method_with_a_signature_works_however_it_is_reached(kind):
+    two, three = kind(2.0), kind(3.0)
+    assert [two.scale([1]).tolist(), three.scale([1]).tolist()] == [[2], [3]]
+    assert _Scaler.scale(three, [1, 2]).tolist() == [3, 6]
+    assert _Scaler.scale.concrete(two) is _Scaler.scale.concrete(two)
+    assert kind.double([4]).tolist() == [8]
+
+
+def test_a_signature_may_cover_a_parameter_named_cls():
+    assert tfc.function(lambda cls: cls + 1, signature=[tfc.Spec(())])(1).item() == 2
+
+
+def test_a_cycle_through_many_arguments_stops_tracing():
+    traced = []
+    function = tfc.function(lambda number: traced.append(number))
+    for _ in range(3):
+        traced.clear()
+        for number in range(USUAL_TRACES + 40):
+            function.concrete(number)
+    assert traced == []

@@ -99,5 +99,6 @@ def backpropagate(
     found = []
     for source in sources:
         gradients = None if source is None else totals.get(source.record or source)
-        found.append(settled(gradients[source.index]) if source and gradients else None)
+        gradient = gradients[source.index] if source and gradients else None
+        found.append(settled(gradient, lazily=True))
     return found

@@ -17,13 +17,14 @@ from tfcffi.errors import DTypeError, InvalidArgumentError
 from tfcffi.graph import bodies, nest
 from tfcffi.graph.graph import Graph
 from tfcffi.graph.operation import Operation, Output
-from tfcffi.tracing.trace import _READS, Trace
+from tfcffi.tracing.effects import READS
+from tfcffi.tracing.trace import Trace
 
 
 def _effects(operation: Operation) -> Iterator[str]:
     """The ops that make `operation` unsafe to run a second time."""
     if not runs_functions(operation.op):
-        if operation.op.schema.is_stateful and operation.type not in (*_READS, "Assert"):
+        if operation.op.schema.is_stateful and operation.type not in (*READS, "Assert"):
             yield operation.type
         return
     for function in operation.functions:

@@ -9,12 +9,14 @@ from tfcffi.autodiff.splitting import split
 from tfcffi.autodiff.totals import add_gradients
 from tfcffi.autodiff.values import cast, is_known, widened, zero_gradient, zeros_like
 from tfcffi.core import dtypes
+from tfcffi.dispatch.scope import current_scope
 from tfcffi.dispatch.values import as_value
 from tfcffi.errors import UnimplementedError
 from tfcffi.graph.function import Function
 from tfcffi.graph.operation import Output
 from tfcffi.graph.spec import Spec
 from tfcffi.tracing.control_flow import while_loop
+from tfcffi.tracing.rows import add_rows, symbolic_rows
 
 
 def _origin(value: Output) -> Output:
@@ -147,6 +149,9 @@ class Loop:
             at: widened(zero_gradient(op.inputs[at], dtype) if seeds[at] is None else seeds[at])
             for at, dtype in fixed.items()
         }
+        # A pass that only looks rows up must not take as long as the whole table does.
+        given = zip(half.gives, half.function.body.outputs, strict=True)
+        sparse = {at for at, gradient in given if at in fixed and symbolic_rows(gradient)}
         used = {*half.uses, *(self._shape_positions.get(at) for at in carried)}
         stacks = dict(zip(self._stacked, op.outputs[count + 1 :], strict=True))
         stacks = {at: stack for at, stack in stacks.items() if at in used or at in stack_seeds}
@@ -164,7 +169,8 @@ class Loop:
                     stack, ops.Shape(values[at]), specs[at].dtype
                 )
                 at_values[at] = add_gradients(at_values.get(at), seed)
-            found = half([*map(at_values.get, range(count, len(specs)))], values)
+            inline = bool(sparse) and not current_scope().is_eager
+            found = half([*map(at_values.get, range(count, len(specs)))], values, inline)
             for at in carried:
                 if at in at_values:  # It was stacked as it came into the body.
                     found[at] = add_gradients(found.get(at), at_values[at])
@@ -174,7 +180,12 @@ class Loop:
                     at: found[at] if at in found else self._zeros(at, g, values)
                     for at, g in carried.items()
                 },
-                {at: add_gradients(total, widened(found[at])) for at, total in totals.items()},
+                {
+                    at: add_rows(total, found[at])
+                    if inline and at in sparse
+                    else add_gradients(total, widened(found[at]))
+                    for at, total in totals.items()
+                },
                 stacks,
                 stack_seeds,
             )

@@ -68,6 +68,7 @@ class Rule(NamedTuple):
 
     differentiate: Callable[..., Sequence[Any]] | None
     keeps: int = INPUTS | OUTPUTS
+    is_built_in: bool = False
 
 
 _serials = itertools.count()

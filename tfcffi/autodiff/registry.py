@@ -74,7 +74,7 @@ def rule(*names: str, keeps: int = NOTHING) -> Callable[[_Function], _Function]:
     """Declare the built-in rule of these ops, and what it reads of the forward pass."""
 
     def declare(function: _Function) -> _Function:
-        rules.update(dict.fromkeys(names, Rule(function, keeps)))
+        rules.update(dict.fromkeys(names, Rule(function, keeps, is_built_in=True)))
         return function
 
     return declare

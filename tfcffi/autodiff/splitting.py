@@ -27,12 +27,13 @@ class Backward(NamedTuple):
     uses: list[int]
     gives: list[int]
 
-    def __call__(self, seeds: Sequence[Any], values: Any) -> dict[int, Any]:
-        """The gradients of the connected inputs, by position."""
+    def __call__(self, seeds: Sequence[Any], values: Any, inline: bool = False) -> dict[int, Any]:
+        """The gradients of the connected inputs, by position. `inline` applies it op by op."""
         if not self.gives:
             return {}
         inputs = [seed for seed in seeds if seed is not None] + [values[at] for at in self.uses]
-        return dict(zip(self.gives, self.function.call(inputs), strict=True))
+        apply = self.function.replay if inline else self.function.call
+        return dict(zip(self.gives, apply(inputs), strict=True))
 
 
 def _distinct(outputs: list[Output], inputs: Sequence[Output]) -> list[Any]:
@@ -111,7 +112,7 @@ class Split:
         )
 
     def _trace_backward(self, seeds: Sequence[Any], needs: Sequence[bool]) -> Backward:
-        graph = Trace(f"backward_{self._name}")
+        graph = Trace(f"backward_{self._name}", jit_compile=self._is_compiled)
         arguments = [
             # A handle's seed is that of its variable, so it is unlike the handle.
             None
@@ -140,7 +141,7 @@ class Split:
         gradients = graph.run(backpropagate, ends, arguments, starts, substitute=substitute)
         gives = [at for at, gradient in enumerate(gradients) if gradient is not None]
         outputs = [graph.value(gradients[at]) for at in gives]
-        return Backward(graph.finish(outputs, jit_compile=self._is_compiled), list(uses), gives)
+        return Backward(graph.finish(outputs), list(uses), gives)
 
 
 _splits: weakref.WeakKeyDictionary[Function, dict[Any, Split]] = weakref.WeakKeyDictionary()
@@ -152,6 +153,6 @@ def split(function: Function, tracked: Sequence[bool], is_compiled: bool = False
     key = registry.revision, is_compiled, *tracked
     if key not in made:
         # XLA cannot compile the stacks of a loop, as it needs a bound on the number of passes.
-        can_compile = not any(LOOPS & each._op_types for each in function._reachable())
-        made[key] = Split(function, tracked, can_compile and (is_compiled or function._is_compiled))
+        can_compile = LOOPS.isdisjoint(function.op_types)
+        made[key] = Split(function, tracked, can_compile and (is_compiled or function.is_compiled))
     return made[key]

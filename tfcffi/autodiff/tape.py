@@ -1,25 +1,22 @@
 """GradientTape."""
 
 import contextlib
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from tfcffi import ops
 from tfcffi.autodiff.backward import backpropagate
+from tfcffi.autodiff.jacobians import Jacobians
 from tfcffi.autodiff.observing import ObservedScope, observed_scopes
 from tfcffi.autodiff.recorder import Recorder
 from tfcffi.autodiff.records import Node
 from tfcffi.autodiff.values import (
     filled,
     is_known,
-    joined,
     operands,
     seeds_for,
-    shape_of,
     static_shape,
     wants_zeros,
-    zeros_like,
 )
 from tfcffi.dispatch.scope import current_scope, enter, leave
 from tfcffi.dispatch.values import as_value
@@ -160,10 +157,7 @@ class GradientTape:
     def jacobian(
         self, target: Any, sources: Any, unconnected_gradients: Unconnected = "none"
     ) -> Any:
-        """Each element of `target` by each of a source: shape `target.shape + source.shape`.
-
-        It takes one backward pass for each element of `target`.
-        """
+        """Each element of `target` by each of a source: shape `target.shape + source.shape`."""
         flat_sources, structure = operands(sources, "A source")
         results = self._jacobians(target, flat_sources, 0, unconnected_gradients)
         return nest.pack(structure, results)
@@ -190,26 +184,7 @@ class GradientTape:
             raise InvalidArgumentError("A Jacobian needs the target's shape; use `ops.EnsureShape`")
         ends, starts = self._nodes([target]), self._nodes(sources)
         self._spend()
-        count, one, zero = math.prod(shape), as_value(1, target.dtype), as_value(0, target.dtype)
-
-        def seed(element: int) -> Any:
-            chosen = ops.Reshape(ops.OneHot(element, count, one, zero), shape)
-            return ops.BroadcastTo(chosen, shape_of(target))
-
-        # An empty target takes one pass too, which tells the sources that are connected.
-        seeds = map(seed, range(count)) if count else [zeros_like(target)]
-        passes = [backpropagate(ends, [each], starts) for each in seeds]
-        if fills:
-            passes = [filled(each, sources) for each in passes]
-
-        def assemble(source: Any, *rows: Any) -> Any:
-            if rows[0] is None:
-                return None
-            stacked, sizes = ops.Pack(rows, batch_rank), shape_of(source)
-            stacked = stacked if count else ops.GatherV2(stacked, ops.Range(0, 0, 1), batch_rank)
-            return ops.Reshape(stacked, joined(sizes[:batch_rank], shape, sizes[batch_rank:]))
-
-        return [*map(assemble, sources, *passes)]
+        return Jacobians(target, shape, batch_rank).by(sources, ends[0], starts, fills)
 
 
 def stop_gradient(value: Any) -> Any:

@@ -6,6 +6,7 @@ from tfcffi import ops
 from tfcffi.autodiff.values import NARROW, cast, joined, product, shape_of, widened
 from tfcffi.core import dtypes
 from tfcffi.core.dtypes import DType
+from tfcffi.tracing.rows import placed
 
 
 class Total:
@@ -51,7 +52,7 @@ class Total:
         gradient = widened(gradient)
         self._dense = gradient if self._dense is None else ops.AddV2(self._dense, gradient)
 
-    def _place_rows(self) -> None:
+    def _place_rows(self, lazily: bool = False) -> None:
         lookups, shape, self._lookups, self._rows = self._lookups, self._shape, [], 0
         rows, indices = lookups[0]
         if len(lookups) > 1:
@@ -60,18 +61,18 @@ class Total:
                 all_rows.append(ops.Reshape(rows, joined([product(shape_of(indices))], row_shape)))
                 all_indices.append(ops.Reshape(cast(indices, dtypes.int64), [-1]))
             rows, indices = ops.ConcatV2(all_rows, 0), ops.ConcatV2(all_indices, 0)
-        self._add_dense(ops.UnsortedSegmentSum(widened(rows), indices, shape[0]))
+        self._add_dense(placed(widened(rows), indices, shape, lazily=lazily))
 
-    def value(self) -> Any:
-        """The dense gradient."""
+    def value(self, lazily: bool = False) -> Any:
+        """The gradient. If `lazily`, it may be a tensor that is made dense only when need be."""
         if self._lookups:
-            self._place_rows()
+            self._place_rows(lazily and self._dense is None)
         return cast(self._dense, self.dtype)
 
 
-def settled(gradient: Any) -> Any:
+def settled(gradient: Any, lazily: bool = False) -> Any:
     """A value, a Total or None, as a value or None."""
-    return gradient.value() if type(gradient) is Total else gradient
+    return gradient.value(lazily) if type(gradient) is Total else gradient
 
 
 def add_gradients(total: Any, gradient: Any) -> Any:

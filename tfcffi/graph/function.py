@@ -2,39 +2,31 @@
 
 from __future__ import annotations
 
-import contextvars
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tfcffi import ops, protos
-from tfcffi.capi import ffi, interrupts, lib
+from tfcffi import protos
+from tfcffi.capi import ffi, lib
 from tfcffi.capi.ownership import Closeable, Pointer
 from tfcffi.core import attrs as attr_values
-from tfcffi.core import shapes
-from tfcffi.core.caching import remember
 from tfcffi.core.registry import Schema
 from tfcffi.core.status import checked
 from tfcffi.core.text import buffer_bytes, c_string, from_c_string, new_buffer
-from tfcffi.dispatch.op import Op, naming
-from tfcffi.dispatch.scope import active_scope, current_scope
-from tfcffi.dispatch.typed_op import TypedOp, flatten
-from tfcffi.dispatch.values import as_value
-from tfcffi.eager.context import Context, current_context, default_context
-from tfcffi.eager.tensor import Tensor
+from tfcffi.dispatch.op import Op
+from tfcffi.eager.context import Context, current_context
 from tfcffi.errors import (
     DTypeError,
     FailedPreconditionError,
-    InvalidArgumentError,
     NotFoundError,
 )
-from tfcffi.graph import bodies, definitions, rewriting
+from tfcffi.graph import bodies, calling, definitions
 from tfcffi.graph.bodies import Body
 from tfcffi.graph.graph import Graph
 from tfcffi.graph.needs import LOOPING
 from tfcffi.graph.operation import Operation, Output
 from tfcffi.graph.registrations import Registrations
-from tfcffi.graph.spec import Spec, common_shape
+from tfcffi.graph.spec import Spec
 
 
 class Function(Closeable):
@@ -118,7 +110,7 @@ class Function(Closeable):
                 library[wanted] = Function(
                     definitions.from_bytes(buffer_bytes(buffer)), library=library
                 )
-                waiting += library[wanted]._op_types
+                waiting += library[wanted]._uses.types
         if name not in library:
             raise NotFoundError(f"The context has no function named {name!r}")
         return library[name]
@@ -177,7 +169,7 @@ class Function(Closeable):
     @functools.cached_property
     def functions(self) -> list[Function]:
         """The functions that it calls directly."""
-        names = sorted(self._op_types & self._library.keys()) if self._library else ()
+        names = sorted(self._uses.types & self._library.keys()) if self._library else ()
         return [self._library[name] for name in names]
 
     def _reachable(self) -> list[Function]:
@@ -192,6 +184,23 @@ class Function(Closeable):
         return found
 
     @property
+    def op_types(self) -> frozenset[str]:
+        """The names of the ops that it may run, by itself or through other functions."""
+        reachable = self._reachable()
+        used = frozenset().union(*(each._uses.types for each in reachable))
+        return used - {each.name for each in reachable}
+
+    @functools.cached_property
+    def is_compiled(self) -> bool:
+        """Whether XLA compiles it."""
+        return bool(self.attrs.get("_XlaMustCompile"))
+
+    @functools.cached_property
+    def _has_compiled_loop(self) -> bool:
+        compiled = (each for each in self._reachable() if each.is_compiled)
+        return any(LOOPING.search(name) for each in compiled for name in each.op_types)
+
+    @property
     def attrs(self) -> dict[str, Any]:
         """Its own attrs, such as `_noinline`, as Python values."""
         found = self.to_function_def().attr
@@ -200,7 +209,7 @@ class Function(Closeable):
     def set_attr(self, name: str, value: Any) -> None:
         """Set one of its own attrs, before it is first used."""
         self._refuse_if_shared()
-        for cached in ("_is_compiled", "_shortcut"):
+        for cached in ("is_compiled", "_has_compiled_loop", "_shortcut"):
             vars(self).pop(cached, None)
         data = attr_values.encode(name, None, value).SerializeToString()
         checked(lib.TF_FunctionSetAttrValueProto, self.pointer, c_string(name), data, len(data))
@@ -294,90 +303,19 @@ class Function(Closeable):
 
     def __call__(self, *inputs: Any, name: str | None = None) -> Any:
         """Apply it in the current scope. It returns None, one value, or a tuple of several."""
-        results = self.call(self._checked(inputs), name)
+        results = self.call(calling.checked_inputs(self, inputs), name)
         return results[0] if len(results) == 1 else tuple(results) or None
-
-    def _checked(self, inputs: Sequence[Any], ready: type = Tensor) -> list[Any]:
-        """`inputs` as values, if they suit it: shapes that it assumes may be compiled in."""
-        specs = self.inputs
-        if len(inputs) != len(specs):
-            raise DTypeError(f"Expected {len(specs)} inputs, got {len(inputs)}", self._name)
-        values = list(inputs)
-        for position, spec in enumerate(specs):
-            value = values[position]
-            if type(value) is not ready:
-                value = values[position] = naming(self._name, as_value, value, spec.dtype)
-            if value.dtype is not spec.dtype or not shapes.compatible(value.shape, spec.shape):
-                refusal = InvalidArgumentError if value.dtype is spec.dtype else DTypeError
-                raise refusal(
-                    f"Input {spec.name or position!r} takes {spec.dtype} of shape {spec.shape}, "
-                    f"got {value.dtype} of shape {value.shape}",
-                    self._name,
-                )
-            if type(value) is Output and common_shape(value.shape, spec.shape) != spec.shape:
-                values[position] = ops.EnsureShape(value, spec.shape)
-        return values
 
     def call(self, values: Sequence[Any], name: str | None = None) -> list[Any]:
         """Apply it to values that are known to suit it, and return a flat list."""
-        scope = active_scope() or current_scope()
-        if self.captures:
-            values = [*values, *self.captures]
-        if scope.is_eager:
-            last = values[-1] if values else None
-            context = last._kind.context if type(last) is Tensor else scope.settings.context
-            context = context or default_context()
-            key = context._config, context._soft_placement, rewriting.revision
-            op = self._ops.get(key) or self._op_for(key)
-        else:
-            op = self.op
-        if scope.is_eager and self._has_compiled_loop:  # Nothing cancels it.
-            run = contextvars.copy_context().run
-            results = interrupts.in_background(run, scope.apply, op, values, name)
-        else:
-            results = scope.apply(op, values, name)
-        if type(results) is Tensor:
-            return [results]
-        return [] if type(results) is Operation else flatten(results)
+        return calling.call(self, values, name)
 
     @property
     def op(self) -> Op:
         """The Op that calls it, whose inputs end with the captures."""
-        key = b"", False, rewriting.revision
-        return self._ops.get(key) or self._op_for(key)
+        return calling.op_for(self)
 
-    def _op_for(self, key: tuple[bytes, bool, int]) -> Op:
-        """The runtime optimises a function, and runs passes, only if the call has a config."""
-        if self.schema.attr_defs:
-            raise InvalidArgumentError(
-                f"Function {self._name} has attr parameters, so call it as "
-                "`Op(function.schema, **attrs)(*inputs)`"
-            )
-        op = Op(self.schema)
-        op.encoded["config_proto"] = rewriting.call_config(*key)
-        return remember(self._ops, key, op, most=16)
-
-    def _call_node(self, op: Op, typed: TypedOp) -> Op:
-        """The op that calls it from a graph."""
-        func = protos.NameAttrList(name=self._name)
-        for name in self.schema.attr_defs.keys() & typed.encoded.keys():
-            func.attr[name].ParseFromString(typed.encoded[name])
-        private = {name: value for name, value in op.attrs.items() if name.startswith("_")}
-        if self._is_compiled:
-            private["_XlaMustCompile"] = True
-        kind = "StatefulPartitionedCall" if self.is_stateful else "PartitionedCall"
-        node = Op(kind, Tout=typed.output_dtypes, f=func, **private)
-        return node.with_lengths((len(typed.input_dtypes),))
-
-    @functools.cached_property
-    def _is_compiled(self) -> bool:
-        return bool(self.attrs.get("_XlaMustCompile"))
-
-    @functools.cached_property
-    def _has_compiled_loop(self) -> bool:
-        compiled = [each for each in self._reachable() if each._is_compiled]
-        types = {name for one in compiled for each in one._reachable() for name in each._op_types}
-        return any(map(LOOPING.search, types))
+    _call_node = calling.call_node
 
     def replay(self, inputs: Sequence[Any]) -> list[Any]:
         """Apply its body op by op in the current scope, and return the flat outputs.

@@ -9,15 +9,22 @@ from typing import Any
 from tfcffi.dispatch import seeds
 from tfcffi.tracing.concrete import ConcreteFunction
 
-MOST_TRACES = 128
+USUAL_TRACES = 128
+MOST_TRACES = 4096
 
 
 class TraceCache:
-    """Keeps the traces used last, each for no longer than the objects that its key names."""
+    """Keeps the traces used last, each for no longer than the objects that its key names.
+
+    It makes room for one more each time that an evicted trace is wanted again. So arguments that
+    never recur take little memory, and a cycle through many shapes is not traced over and over.
+    """
 
     def __init__(self) -> None:
         self._entries: collections.OrderedDict[Any, tuple[ConcreteFunction, list[Any]]]
         self._entries = collections.OrderedDict()
+        self._room = USUAL_TRACES
+        self._evicted: collections.deque[int] = collections.deque(maxlen=MOST_TRACES)
         _caches.add(self)
 
     def __len__(self) -> int:
@@ -40,9 +47,11 @@ class TraceCache:
                 cache._entries.pop(key, None)
 
         self._entries[key] = function, [weakref.ref(each, forget) for each in mortal]
-        if len(self._entries) > MOST_TRACES:
+        if self._room < MOST_TRACES and hash(key) in self._evicted:
+            self._room += 1
+        if len(self._entries) > self._room:
             with contextlib.suppress(KeyError):
-                self._entries.popitem(last=False)
+                self._evicted.append(hash(self._entries.popitem(last=False)[0]))
 
     def forget_random(self) -> None:
         """Drop the traces whose random ops took their seeds from `set_seed`, or would have."""

@@ -9,6 +9,7 @@ from tfcffi.eager.context import Context
 from tfcffi.eager.scope import EagerScope
 from tfcffi.eager.tensor import Tensor
 from tfcffi.graph import nest
+from tfcffi.graph.calling import checked_inputs
 from tfcffi.graph.function import Function
 from tfcffi.tracing.shortcut import Shortcut, is_unobserved, shortcut_for
 
@@ -20,6 +21,7 @@ class ConcreteFunction(Function):
 
     _is_random: bool
     _is_seeded: bool
+    _updates_rows: bool
     # The contexts of its captures that were open when it was traced.
     _contexts: set[Context]
     # The results' structure, and which of its leaves are values rather than None.
@@ -49,8 +51,8 @@ class ConcreteFunction(Function):
 
     @functools.cached_property
     def _shortcut(self) -> Shortcut | None:
-        return None if self._is_compiled else shortcut_for(self.body)
+        return None if self.is_compiled else shortcut_for(self.body)
 
     def __call__(self, *inputs: Any, name: str | None = None) -> Any:
         """Apply it in the current scope to one value for each of `inputs`."""
-        return self.pack(self.call(self._checked(inputs), name))
+        return self.pack(self.call(checked_inputs(self, inputs), name))

@@ -18,11 +18,16 @@ from tfcffi.graph import nest
 from tfcffi.graph.function import Function
 from tfcffi.graph.operation import Operation, Output
 from tfcffi.graph.spec import Spec, common_shape
+from tfcffi.tracing.deferred import realized
+from tfcffi.tracing.numbers import Number, loop_value
 from tfcffi.tracing.trace import Trace, is_value, spec_of
 
 _SEQUENCES = list, tuple
+_EAGER = Number, Tensor
+_CONDITION = "The loop's condition"
 _BOOL, _NULL = dtypes.bool_.number, ffi.NULL
-_read_rank, _read_bytes = lib.tfcffi_handle_shape, lib.tfcffi_handle_to_bytes
+_read_rank, _read_bytes, _new = lib.tfcffi_handle_shape, lib.tfcffi_handle_to_bytes, ffi.new
+_BYTE = ffi.typeof("char *")
 
 
 def _predicate(value: Any, what: str) -> Any:
@@ -38,6 +43,23 @@ def _predicate(value: Any, what: str) -> Any:
             f"{what} must be one value, got shape {value.shape}; use `.any()` or `.all()`"
         )
     return ops.Reshape(value, ())
+
+
+def _truth(value: Any, what: str) -> Any:
+    """A predicate as a bool if it is known now, and otherwise as a symbolic scalar."""
+    kind = type(value)
+    if kind is Number and type(truth := value._payload) is bool:
+        return truth
+    # Reading a ready scalar through NumPy would take a fifth of a short step's time.
+    if kind is Tensor and not value._kind.pending and not _read_rank(value._handle, _NULL, 0):
+        byte = _new(_BYTE)
+        if not _read_bytes(value._handle, _BOOL, byte):
+            return byte[0] != b"\0"
+    if kind is bool:
+        return value
+    with _scope_of([value]):
+        value = _predicate(value, what)
+    return bool(value) if type(value) is Tensor else value
 
 
 def _require_functions(what: str, *functions: Any) -> None:
@@ -69,6 +91,8 @@ def _shared_captures(*traces: Trace) -> list[Any]:
 
 
 def _as_result(leaf: Any) -> Any:
+    if isinstance(leaf, Tensor):
+        return leaf
     return own_value(leaf) if is_value(leaf) else None
 
 
@@ -79,12 +103,12 @@ def cond(pred: Any, true_function: Callable[[], Any], false_function: Callable[[
     structure and dtypes; shapes may differ.
     """
     _require_functions("A branch", true_function, false_function)
-    with _scope_of([pred]):
-        if type(pred) is not bool:
-            pred = _predicate(pred, "The predicate")
-        if type(pred) is Output:
+    pred = _truth(pred, "The predicate")
+    if type(pred) is Output:
+        with _scope_of([pred]):
             return _symbolic_cond(pred, true_function, false_function)
-        return nest.map_leaves(_as_result, (true_function if pred else false_function)())
+    result = true_function() if pred else false_function()
+    return result if type(result) in _EAGER else nest.map_leaves(_as_result, result)
 
 
 def _symbolic_cond(
@@ -136,13 +160,13 @@ def while_loop(cond: Callable[..., Any], body: Callable[..., Any], values: Any) 
     _require_functions("A loop's condition or body", cond, body)
     loop = _Loop(cond, body, values)
     with _scope_of(loop.initial):
-        flat = [own_value(each) for each in loop.initial]
+        flat = [*map(loop_value, loop.initial)]
         going = None
         if current_scope().is_eager:
-            while (going := loop.test(flat)) is True:
-                flat = loop.step(flat)
+            flat, going = loop.run(flat)
             if going is False:
-                return nest.pack(loop.structure, flat)
+                return nest.pack(loop.structure, map(realized, flat))
+            flat = [*map(realized, flat)]
         with _scope_of([going]):  # The condition may have used a graph's values.
             return nest.pack(loop.structure, _symbolic_loop(loop, flat))
 
@@ -151,7 +175,7 @@ class _Loop:
     """A loop's two functions over flat values, with their results checked."""
 
     def __init__(self, cond: Callable[..., Any], body: Callable[..., Any], values: Any) -> None:
-        self._cond, self._body, self._truth = cond, body, ffi.new("char *")
+        self._cond, self._body = cond, body
         self.initial, self.structure = nest.flatten(values)
         self._is_sequence = isinstance(values, _SEQUENCES)
         self._is_flat = self._is_sequence and not any(self.structure[2])
@@ -160,29 +184,44 @@ class _Loop:
         packed = nest.pack(self.structure, flat)
         return packed if self._is_sequence else [packed]
 
+    def run(self, flat: Any) -> tuple[Any, Any]:
+        """Step while the condition is known to hold. The values then, and the condition."""
+        cond, body, is_flat, count = self._cond, self._body, self._is_flat, len(flat)
+        kinds = [getattr(each, "_kind", None) for each in flat]
+        while True:  # This is `test` and `step`, less the calls that a plain step has no need of.
+            going = cond(*(flat if is_flat else self._nested(flat)))
+            if type(going) is not Number or going._payload is not True:
+                going = _truth(going, _CONDITION)
+                if going is not True:
+                    return flat, going
+            results = body(*(flat if is_flat else self._nested(flat)))
+            if is_flat and type(results) is tuple and len(results) == count:
+                at = 0
+                for new in results:
+                    if type(new) not in _EAGER or new._kind is not kinds[at]:
+                        break
+                    at += 1  # noqa: SIM113 (`enumerate` is slower)
+                else:
+                    flat = results
+                    continue
+            flat = self._checked(flat, results)
+
     def test(self, flat: Sequence[Any]) -> Any:
         """The condition: a bool if it is known now, and otherwise a symbolic value."""
         going = self._cond(*(flat if self._is_flat else self._nested(flat)))
-        # Reading a ready scalar through NumPy would take a fifth of a short step's time.
-        if (
-            type(going) is Tensor
-            and not going._kind.pending
-            and not _read_rank(going._handle, _NULL, 0)
-            and not _read_bytes(going._handle, _BOOL, self._truth)
-        ):
-            return self._truth[0] != b"\0"
-        going = _predicate(going, "The loop's condition")
-        return bool(going) if type(going) is Tensor else going
+        return _truth(going, _CONDITION)
 
     def step(self, flat: Sequence[Any]) -> list[Any]:
-        results = self._body(*(flat if self._is_flat else self._nested(flat)))
+        return self._checked(flat, self._body(*(flat if self._is_flat else self._nested(flat))))
+
+    def _checked(self, flat: Sequence[Any], results: Any) -> list[Any]:
         if self._is_flat and type(results) in _SEQUENCES and len(results) == len(flat):
             results = [*results]
         else:
             results = self._flattened(results)
         for position, old in enumerate(flat):
             new = results[position]
-            if type(new) is Tensor is type(old) and new._kind is old._kind:
+            if type(new) in _EAGER and type(old) in _EAGER and new._kind is old._kind:
                 continue
             new = results[position] = own_value(new, old.dtype)
             if new.dtype is not old.dtype:

@@ -18,6 +18,7 @@ from tfcffi.graph.bodies import Body, needed
 from tfcffi.graph.operation import Operation
 
 _IDENTITY = Op("Identity")
+_ON_VARIABLES = {f"{what}VariableOp" for what in ("Read", "Assign", "AssignAdd", "AssignSub")}
 _MOST_OPS = 5
 # On larger values, fusing ops and running them side by side can pay.
 _MOST_ELEMENTS = 4096
@@ -63,10 +64,10 @@ def is_unobserved(context: Context) -> bool:
 
 
 def shortcut_for(body: Body) -> Shortcut | None:
-    """A quicker way to the same results, if the body is small and changes nothing."""
-    if len(body.operations) > 4 * _MOST_OPS or any(map(_has_effects, body.operations)):
+    """A quicker way to the same results, if the body is small and changes only variables."""
+    if len(body.operations) > 4 * _MOST_OPS or any(map(_needs_runtime, body.operations)):
         return None
-    used = needed([each.operation for each in body.outputs], body.inputs)
+    used = needed([*(each.operation for each in body.outputs), *body.targets], body.inputs)
     operations = [each for each in body.operations if each in used]
     constants = [each for each in operations if each.type == "Const"]
     steps = [each for each in operations if each.type != "Const"]
@@ -93,12 +94,14 @@ def _is_small(values: Sequence[Any]) -> bool:
     return all(each.size is not None and each.size <= _MOST_ELEMENTS for each in values)
 
 
-def _has_effects(operation: Operation) -> bool:
-    return (operation.op.schema.is_stateful and operation.type != "ReadVariableOp") or bool(
+def _needs_runtime(operation: Operation) -> bool:
+    return (operation.op.schema.is_stateful and operation.type not in _ON_VARIABLES) or bool(
         operation.op.functions
     )
 
 
 def _is_plain(operation: Operation) -> bool:
     op = operation.op
-    return op.is_reused and not (operation.device or _has_effects(operation) or plan.can_block(op))
+    return op.is_reused and not (
+        operation.device or _needs_runtime(operation) or plan.can_block(op)
+    )

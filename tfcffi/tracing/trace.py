@@ -24,22 +24,12 @@ from tfcffi.graph.bodies import Body
 from tfcffi.graph.building import GraphScope, block, is_unseeded, name_after
 from tfcffi.graph.graph import Graph
 from tfcffi.graph.operation import Operation, Output
-from tfcffi.graph.safeguards import READING_FILES
 from tfcffi.graph.spec import Spec
-from tfcffi.tracing import garbage
+from tfcffi.tracing import garbage, rows
 from tfcffi.tracing.concrete import ConcreteFunction
+from tfcffi.tracing.deferred import realized
+from tfcffi.tracing.effects import READS, has_effects
 
-# Stateful ops that change nothing that another op can see, so they need no order among themselves.
-_READS = READING_FILES | frozenset(
-    {
-        "LookupTableFindV2",
-        "LookupTableSizeV2",
-        "ReadVariableOp",
-        "ResourceGather",
-        "ResourceGatherNd",
-        "VariableShape",
-    }
-)
 _IDENTITY = Op("Identity")
 _serials = itertools.count()
 
@@ -66,16 +56,31 @@ def _placeholder(dtype: DType, shape: Shape) -> Op:
     return Op("Placeholder", dtype=dtype, shape=shape)
 
 
+class _UncompiledScope(GraphScope):
+    """Updates only the rows that a gradient has. XLA has no kernel for part of that."""
+
+    graph: Trace
+
+    def apply(self, op: Op, inputs: Sequence[Any], name: str | None = None) -> Any:
+        if op.name in rows.UPDATES:
+            with scope.using(self):
+                if update := rows.update_in_trace(op, *inputs):
+                    self.graph.updates_rows = True
+                    return update
+        return GraphScope.apply(self, op, inputs, name)
+
+
 class Trace(Graph):
     """A graph that captures the values it uses from outside, and keeps effects in program order."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *, jit_compile: bool = False) -> None:
         super().__init__()
-        self.name = name
-        self.is_random = self.is_seeded = self._is_finished = False
+        self.name, self._jit_compile = name, jit_compile
+        self.is_in_xla: bool = jit_compile or is_tracing_for_xla()
+        self.is_random = self.is_seeded = self.updates_rows = self._is_finished = False
         self.captures: list[Any] = []
         self._settings = scope.current_scope().settings._replace(device="")
-        self._builder = GraphScope(self, self._settings)
+        self._builder = (GraphScope if self.is_in_xla else _UncompiledScope)(self, self._settings)
         self._arguments: list[Output] = []
         self._placeholders: set[Operation] = set()
         self._captured: dict[Any, Output] = {}
@@ -124,15 +129,11 @@ class Trace(Graph):
         output = self._captured.get(value)
         if output is None:
             output = self._captured[value] = self._input(spec_of(value), "captured")
-            self.captures.append(value)
+            self.captures.append(realized(value))
         return output
 
     def finish(
-        self,
-        outputs: Sequence[Output],
-        shared: Sequence[Any] | None = None,
-        *,
-        jit_compile: bool = False,
+        self, outputs: Sequence[Output], shared: Sequence[Any] | None = None
     ) -> ConcreteFunction:
         """The Function. With `shared`, those captures are plain inputs, in that order."""
         inputs = [*self._arguments, *map(self.capture, self.captures if shared is None else shared)]
@@ -148,11 +149,12 @@ class Trace(Graph):
         contexts = {each.context for each in function.captures if type(each) is not Output}
         function._contexts = {each for each in contexts if not each.closed}
         function._is_random, function._is_seeded = self.is_random, self.is_seeded
+        function._updates_rows = self.updates_rows
         function._layout = nest.flatten([None] * len(outputs))[1], [True] * len(outputs)
-        if jit_compile:
+        if self._jit_compile:
             function.set_attr("_XlaMustCompile", True)
             function.set_attr("_noinline", True)
-        function._is_compiled = jit_compile
+        function.is_compiled = self._jit_compile
         garbage.expect([*self.captures, *(e.outputs[0] for e in operations if e.type == "Const")])
         # This graph is in reference cycles, which would delay the freeing of all that these hold.
         self.captures, self._captured, self._constants = [], {}, {}
@@ -202,9 +204,9 @@ class Trace(Graph):
         return (resources.is_unnamed(op) and resources.owned_by_handle(op)) or op
 
     def _controls_for(self, op: Op, typed: TypedOp) -> Sequence[Operation]:
-        if not _has_effects(op, typed):
+        if not has_effects(op, typed):
             return ()
-        return self._last_write if op.name in _READS else self._reads or self._last_write
+        return self._last_write if op.name in READS else self._reads or self._last_write
 
     def _added(self, operation: Operation, typed: TypedOp) -> None:
         op = operation.op
@@ -214,26 +216,24 @@ class Trace(Graph):
         for function in op.functions:
             self.is_random |= getattr(function, "_is_random", False)
             self.is_seeded |= getattr(function, "_is_seeded", False)
-        if not _has_effects(op, typed):
+            self.updates_rows |= getattr(function, "_updates_rows", False)
+        if not has_effects(op, typed):
             return
-        if op.name in _READS:
+        if op.name in READS:
             self._reads.append(operation)
         else:
             self._last_write, self._reads = [operation], []
 
 
+def is_tracing_for_xla() -> bool:
+    """Whether ops now go to a trace that XLA will compile."""
+    graph = getattr(scope.current_scope(), "graph", None)
+    return isinstance(graph, Trace) and graph.is_in_xla
+
+
 def _is_at_hand(value: Any) -> bool:
     """A tensor on a custom device may have no one value to read."""
     return type(value) is Output or value._kind.device is None
-
-
-def _has_effects(op: Op, typed: TypedOp) -> bool:
-    if not (op.schema.is_stateful or op.name in READING_FILES):
-        calls = op.functions and op.name in ("PartitionedCall", "StatelessIf", "StatelessWhile")
-        return bool(calls) and any(getattr(each, "is_stateful", True) for each in op.functions)
-    # A random op's state is its own, and DeepCopy is stateful only so that it is never merged.
-    is_private = op.name == "DeepCopy" or "seed2" in typed.attrs
-    return not is_private or dtypes.resource in typed.input_dtypes
 
 
 def is_value(result: Any) -> bool:
@@ -245,10 +245,10 @@ def trace(
     function: Callable[..., Any], specs: Iterable[Spec], name: str, *, jit_compile: bool = False
 ) -> ConcreteFunction:
     """Trace `function(*inputs)` with one symbolic input for each spec."""
-    graph = Trace(name)
+    graph = Trace(name, jit_compile=jit_compile)
     leaves, structure = nest.flatten(graph.run(function, *map(graph.argument, specs)))
     valued = [is_value(each) for each in leaves]
     outputs = [graph.value(each) for each in itertools.compress(leaves, valued)]
-    concrete = graph.finish(outputs, jit_compile=jit_compile)
+    concrete = graph.finish(outputs)
     concrete._layout = structure, valued
     return concrete

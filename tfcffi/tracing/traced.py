@@ -14,14 +14,16 @@ from tfcffi.dispatch.values import Value, as_value
 from tfcffi.eager.tensor import Tensor
 from tfcffi.errors import DTypeError
 from tfcffi.graph import nest
+from tfcffi.graph.calling import checked_inputs
 from tfcffi.graph.operation import Output
 from tfcffi.graph.spec import Spec
 from tfcffi.tracing.arguments import can_refer_weakly, is_tensor_like, python_key
 from tfcffi.tracing.cache import TraceCache
 from tfcffi.tracing.concrete import ConcreteFunction
-from tfcffi.tracing.trace import spec_of, trace
+from tfcffi.tracing.trace import is_tracing_for_xla, spec_of, trace
 
 _POSITIONAL = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
+_INSTANCE_TYPES = {"self": object, "cls": type}
 
 
 class TracedFunction:
@@ -42,31 +44,43 @@ class TracedFunction:
         self._name = getattr(python_function, "__name__", type(python_function).__name__)
         self._traces = TraceCache()
         self._traces_by_instance: dict[int, TraceCache] = {}
+        self._signature_key: object = None
+        # A signature leaves out the instance, which a call through the class passes first.
+        first = _parameters(python_function)[:1] if signature is not None else ()
+        self._owner: type | tuple[()] = _INSTANCE_TYPES.get(first[0], ()) if first else ()
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._owner = self._owner or owner
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         """As a method, it has separate traces for each instance, which go when that does."""
         if instance is None:
             return self
-        if not can_refer_weakly(instance):
-            return types.MethodType(self, instance)
+        method, key = types.MethodType(self.python_function, instance), None
         caches = self._traces_by_instance
-        if id(instance) not in caches:
-            caches[id(instance)] = TraceCache()
+        traces = caches.get(id(instance))
+        if traces is None and can_refer_weakly(instance):
+            traces = caches[id(instance)] = TraceCache()
             weakref.finalize(instance, caches.pop, id(instance), None).atexit = False
-        method = types.MethodType(self.python_function, instance)
+        elif traces is None and self.signature is None:
+            return types.MethodType(self, instance)
+        elif traces is None:  # Nothing tells when it goes, so its trace must keep it.
+            traces, key = self._traces, method
         bound = object.__new__(TracedFunction)
-        vars(bound).update(
-            vars(self), python_function=method, __wrapped__=method, _traces=caches[id(instance)]
-        )
+        bound.__dict__ = state = self.__dict__.copy()
+        state["__wrapped__"] = bound.python_function = method
+        bound._traces, bound._signature_key, bound._owner = traces, key, ()
         return bound
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
-        if self.signature is not None:
-            concrete = self._for_signature()
-            inputs = concrete._checked(self._flat_for_signature(arguments, named))
-        else:
+        if self.signature is None:
             key, inputs, _ = _identify(arguments, named)
             concrete = self._cached(key) or self._trace(arguments, named)
+        elif arguments and isinstance(arguments[0], self._owner):
+            return self.__get__(arguments[0])(*arguments[1:], **named)
+        else:
+            concrete = self._for_signature()
+            inputs = checked_inputs(concrete, self._flat_for_signature(arguments, named))
         return concrete.pack(concrete.call(inputs))
 
     def concrete(self, /, *arguments: Any, **named: Any) -> ConcreteFunction:
@@ -76,9 +90,11 @@ class TracedFunction:
         """
         if self.signature is None:
             return self._cached(_identify(arguments, named)[0]) or self._trace(arguments, named)
+        if arguments and isinstance(arguments[0], self._owner):
+            return self.__get__(arguments[0]).concrete(*arguments[1:], **named)  # type: ignore[no-any-return]
         concrete = self._for_signature()
         if arguments or named:
-            concrete._checked(self._flat_for_signature(arguments, named), Spec)
+            checked_inputs(concrete, self._flat_for_signature(arguments, named), Spec)
         return concrete
 
     def _cached(self, key: Any) -> ConcreteFunction | None:
@@ -91,10 +107,10 @@ class TracedFunction:
         # Two calls in one graph would each start the same sequence of random numbers.
         if concrete._is_seeded and not (active_scope() or current_scope()).is_eager:
             return None
-        return concrete
+        return None if concrete._updates_rows and is_tracing_for_xla() else concrete
 
     def _for_signature(self) -> ConcreteFunction:
-        return self._cached(None) or self._trace(self.signature or (), {})
+        return self._cached(self._signature_key) or self._trace(self.signature or (), {})
 
     def _flat_for_signature(self, arguments: Sequence[Any], named: dict[str, Any]) -> Sequence[Any]:
         specs, structure = self.signature or (), self._signature_structure
@@ -134,16 +150,13 @@ class TracedFunction:
         # A captured symbolic value is good only in the graph that is being built now.
         is_local = any(type(each) is Output for each in concrete.captures)
         if not is_local and (current_scope().is_eager or not concrete._is_seeded):
-            self._traces.add(None if self.signature is not None else key, concrete, mortal)
+            key = key if self.signature is None else self._signature_key
+            self._traces.add(key, concrete, mortal)
         return concrete
 
     def _leaf_names(self, arguments: Sequence[Any], named: dict[str, Any]) -> list[str]:
         """A name for each leaf: its key in a dict, or else its parameter's, numbered if need be."""
-        try:
-            parameters = inspect.signature(self.python_function).parameters.values()
-            known = [each.name for each in parameters if each.kind in _POSITIONAL]
-        except ValueError:  # Some built-in functions do not tell.
-            known = []
+        known = _parameters(self.python_function)
         known += [f"input_{position}" for position in range(len(known), len(arguments))]
         pairs = [*zip(known, arguments, strict=False), *named.items()]
         return [each for name, value in pairs for each in nest.names(nest.flatten(value)[1], name)]
@@ -157,6 +170,15 @@ class TracedFunction:
 
     def __repr__(self) -> str:
         return f"<traced function {self._name}>"
+
+
+def _parameters(function: Callable[..., Any]) -> list[str]:
+    """The names of the parameters that go by position."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # Some built-in functions do not tell.
+        return []
+    return [each.name for each in parameters if each.kind in _POSITIONAL]
 
 
 def _checked_signature(signature: Sequence[Any]) -> tuple[Any, ...]:

@@ -1,4 +1,4 @@
-"""Gathers, scatters and segment reductions. Their gradients are dense."""
+"""Gathers, scatters and segment reductions."""
 
 from typing import Any
 

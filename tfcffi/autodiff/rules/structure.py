@@ -23,6 +23,7 @@ from tfcffi.core import dtypes
 from tfcffi.dispatch.values import as_value
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
+_MOST_PADDED_AXES = 6
 _ONE_ROW = dict.fromkeys(_MASKS, 0) | {"shrink_axis_mask": 1}
 
 rules.update(dict.fromkeys(["StopGradient", "ZerosLike", "OnesLike"], Rule(None)))
@@ -115,8 +116,11 @@ def _concat(op: Forward, g: Any) -> Any:
 @rule("Slice", keeps=SHAPES | OUTPUT_SHAPES)
 def _slice(op: Forward, g: Any) -> Any:
     before = cast(op.inputs[1], dtypes.int32)
-    after = ops.Sub(shape_of(op.inputs[0]), before) - shape_of(op.outputs[0])
-    return (ops.Pad(g, ops.Pack([before, after], 1)),)
+    shape, ends = shape_of(op.inputs[0]), before + shape_of(op.outputs[0])
+    rank = rank_of(op.inputs[0])
+    if type(rank) is int and rank <= _MOST_PADDED_AXES:
+        return (ops.Pad(g, ops.Pack([before, ops.Sub(shape, ends)], 1)),)
+    return (ops.StridedSliceGrad(shape, before, ends, ops.OnesLike(before), g),)
 
 
 @rule("StridedSlice", keeps=SHAPES)

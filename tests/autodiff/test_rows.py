@@ -1,0 +1,164 @@
+"""The gradient of lookups in a large table touches only their rows, with the dense one's values."""
+
+import concurrent.futures
+import pickle
+
+import numpy as np
+import pytest
+from support import assert_same, run_python
+
+import tfcffi as tfc
+from tfcffi import ops
+
+IDS = np.array([[3, 7, 3], [-1, 3, 9]])
+START = np.random.default_rng(0).normal(size=(4096, 16))
+
+
+def gradient_by(table):
+    with tfc.GradientTape() as tape:
+        loss = ops.Tanh(table[IDS] * table[5]).sum()
+    return tape.gradient(loss, table)
+
+
+def halving(table):
+    rate = tfc.Variable(0.5, table.dtype)
+    return lambda g: table.assign_sub(rate * g)
+
+
+UPDATES = {
+    "subtract": lambda table: lambda g: table.__isub__(0.1 * g),
+    "add": lambda table: lambda g: table.assign_add(-g / 3),
+    "variable rate": halving,
+    "zero rate": lambda table: lambda g: table.assign_sub(g * 0),
+    "shifted": lambda table: lambda g: table.assign_sub(g + 1),
+    "squared": lambda table: lambda g: table.assign_sub(g * g),
+    "by column": lambda table: lambda g: table.assign_sub(g * list(range(16))),
+    "assigned": lambda table: lambda g: table.assign(table - g),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("update", UPDATES.values(), ids=UPDATES)
+def test_an_update_gives_the_dense_values_and_leaves_earlier_reads(update, dtype):
+    start = START.astype(dtype)
+    dense, eager, traced = (tfc.Variable(start) for _ in range(3))
+    update(dense)(tfc.tensor(gradient_by(dense).numpy()))
+    before = eager.read(), traced.read()
+    update(eager)(gradient_by(eager))
+    apply = update(traced)
+    tfc.function(lambda: [apply(gradient_by(traced)), None][1])()
+    assert_same(eager, dense)
+    assert_same(traced, dense, atol=8 * np.finfo(dtype).eps)
+    assert_same(before, [start, start])
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda g: g * np.inf,
+        lambda g: g / 0,
+        lambda g: 1 / g,
+        lambda g: g.astype(tfc.float64) * 2,
+        lambda g: g.astype(tfc.int32),
+        lambda g: g[3],
+        lambda g: ops.AddN([g, -g, g * 2]),
+        lambda g: g.to("CPU:0"),
+        lambda g: tfc.Variable(g),
+        lambda g: tfc.function(lambda x: x + g)(-g),
+        lambda g: pickle.loads(pickle.dumps(g)),
+        lambda g: np.from_dlpack(g),
+        lambda g: [repr(g), g.device, str(isinstance(g, tfc.Tensor))],
+    ],
+)
+def test_the_gradient_works_wherever_a_tensor_does(use):
+    table = tfc.Variable(START.astype(np.float32))
+    assert_same(use(gradient_by(table)), use(tfc.tensor(gradient_by(table).numpy())))
+
+
+def test_the_gradient_outlives_its_context():
+    with tfc.Context():
+        g = gradient_by(tfc.Variable(START))
+    assert_same(g.numpy(), gradient_by(tfc.Variable(START)))
+
+
+def test_tapes_follow_the_gradient():
+    table, rate = tfc.Variable(START), tfc.Variable(np.float64(2))
+    g, dense = gradient_by(table), gradient_by(table).numpy()
+    with tfc.GradientTape() as tape:
+        tape.watch(g)
+        loss = (g * rate).sum()
+    by_rate, by_g = tape.gradient(loss, [rate, g])
+    assert_same(by_rate, dense.sum(), rtol=1e-12)
+    assert_same(by_g, np.full(START.shape, 2.0))
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_compiled_step_gives_the_same_values(is_nested):
+    table, expected = tfc.Variable(START), START - gradient_by(tfc.Variable(START)).numpy()
+
+    def step():
+        table.assign_sub(gradient_by(table))
+
+    if is_nested:
+        step = tfc.function(step)
+        step.concrete()
+    tfc.function(step, jit_compile=True)()
+    assert_same(table, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, tfc.function], ids=["eager", "traced"])
+def test_updates_from_several_threads_all_count(wrap):
+    table = tfc.Variable(np.zeros(START.shape, np.float32))
+
+    @wrap
+    def step():
+        with tfc.GradientTape() as tape:
+            loss = table[np.arange(500)].sum()
+        table.assign_add(tape.gradient(loss, table))
+
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: step(), range(200)))
+    assert_same(table[:500], np.full((500, 16), 200, np.float32))
+
+
+def test_a_step_needs_no_second_table():
+    run_python(
+        """
+        def peak_mib():
+            return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024
+
+        def train(table):
+            def step(ids):
+                with tfc.GradientTape() as tape:
+                    loss = (table[ids] ** 2).sum()
+                table.assign_sub(0.25 * tape.gradient(loss, table))
+
+            for each in (step, tfc.function(step)) * 2:
+                each(np.array([1, 2]))
+            assert table[:3, 0].tolist() == [1, 1 / 16, 1 / 16]
+
+        train(tfc.Variable(ops.Fill([2**12, 64], 1.0)))
+        table = tfc.Variable(ops.Fill([2**19, 64], 1.0))
+        before = peak_mib()
+        train(table)
+        assert peak_mib() - before < 40, peak_mib() - before
+        """
+    )
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float16"])
+def test_rows_that_a_traced_loop_reads_add_up_as_they_do_eagerly(dtype):
+    def slopes(x):
+        def step(i, state):
+            return i + 1, ops.Tanh(state + x[i % 3] * x[ops.Pack([i, 0, 0])].sum(0))
+
+        with tfc.GradientTape() as outer:
+            outer.watch(x)
+            with tfc.GradientTape() as inner:
+                inner.watch(x)
+                y = tfc.while_loop(lambda i, _: i < 5, step, (0, x[0]))[1]
+            slope = inner.gradient(y, x)
+        return slope, outer.gradient(slope, x)
+
+    x = tfc.tensor((START[:6, :2] / 4).astype(dtype))
+    assert_same(tfc.function(slopes)(x), slopes(x), atol=64 * np.finfo(dtype).eps)

@@ -1,0 +1,190 @@
+"""Runs the ops of one backward pass on many gradients at once."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tfcffi import ops
+from tfcffi.autodiff.values import joined, known, product, shape_of
+from tfcffi.core.dtypes import DType
+from tfcffi.core.shapes import Shape
+from tfcffi.dispatch.op import Op
+from tfcffi.dispatch.operators import Operators
+from tfcffi.dispatch.scope import Scope, Settings, current_scope, using
+from tfcffi.dispatch.typed_op import flatten
+from tfcffi.dispatch.values import Operand, Value
+
+_MOST_BROADCAST_AXES = 5
+_UNKNOWN_SIZE = 64
+
+
+class Batch(Operators, Value):
+    """Values of one shape, which pass for one. They are `stacked` along a further first axis."""
+
+    __slots__ = ("stacked",)
+
+    def __init__(self, stacked: Any) -> None:
+        self.stacked = stacked
+
+    @property
+    def dtype(self) -> DType:
+        return self.stacked.dtype  # type: ignore[no-any-return]
+
+    @property
+    def shape(self) -> Shape:
+        shape = self.stacked.shape
+        return None if shape is None else shape[1:]
+
+
+def _bare(value: Any) -> Any:
+    return value.stacked if type(value) is Batch else value
+
+
+def stacked(value: Any, count: int) -> Any:
+    """What a Batch holds, or `count` copies of any other value."""
+    if type(value) is Batch:
+        return value.stacked
+    return ops.BroadcastTo(value, joined([count], shape_of(value)))
+
+
+def _apply(op: Op, inputs: Sequence[Any]) -> Any:
+    return current_scope().apply(op, inputs)
+
+
+def _of_rank(value: Any, rank: int) -> Any:
+    """A value that broadcasts against stacks of values of this rank."""
+    result = _bare(value)
+    for _ in range(rank - value.ndim if type(value) is Batch else 0):
+        result = ops.ExpandDims(result, 1)
+    return result
+
+
+def _broadcasting(op: Op, inputs: Sequence[Any], count: int) -> Any:
+    rank = max(each.ndim for each in inputs)
+    if len(inputs) > 1 and rank >= _MOST_BROADCAST_AXES:
+        return None
+    return _apply(op, [_of_rank(each, rank) for each in inputs])
+
+
+def _alike(op: Op, inputs: Sequence[Any], count: int) -> Any:
+    if max(each.ndim for each in inputs) >= _MOST_BROADCAST_AXES:
+        return None
+    return _apply(op, [stacked(each, count) for each in inputs])
+
+
+def _matmul(op: Op, inputs: Sequence[Any], count: int) -> Any:
+    a, b = inputs
+    flips = [op.attrs.get(name, False) for name in ("transpose_a", "transpose_b")]
+    if type(b) is not Batch and not flips[0]:  # One large product beats many small ones.
+        sizes = shape_of(a.stacked)
+        result = _apply(op, [ops.Reshape(a.stacked, [product(sizes[:2]), sizes[2]]), b])
+        return ops.Reshape(result, joined(sizes[:2], shape_of(result)[1:]))
+    return None if a.dtype.is_complex else ops.BatchMatMulV2(_bare(a), _bare(b), *flips)
+
+
+def _past_the_first(axes: Any) -> Any:
+    axes = known(axes)
+    if isinstance(axes, Operand):
+        return axes + ops.Cast(axes >= 0, axes.dtype)
+    return axes + (axes >= 0) if type(axes) is int else [each + (each >= 0) for each in axes]
+
+
+def _along_axes(op: Op, inputs: Sequence[Any], count: int) -> Any:
+    x, axes = inputs
+    return _apply(op, [x.stacked, _past_the_first(axes)]) if x.ndim < _MOST_BROADCAST_AXES else None
+
+
+def _reshape(op: Op, inputs: Sequence[Any], count: int) -> Any:
+    x, shape = inputs
+    return ops.Reshape(x.stacked, joined([count], known(shape))) if shape.ndim == 1 else None
+
+
+def _broadcast_to(op: Op, inputs: Sequence[Any], count: int) -> Any:
+    x, shape = inputs
+    if shape.size is None or shape.size >= _MOST_BROADCAST_AXES:
+        return None
+    return ops.BroadcastTo(_of_rank(x, shape.size), joined([count], known(shape)))
+
+
+def _transpose(op: Op, inputs: Sequence[Any], count: int) -> Any:
+    x, order = inputs
+    return ops.Transpose(x.stacked, joined([0], _past_the_first(order)))
+
+
+def _convolve_back(op: Op, inputs: Sequence[Any], count: int) -> Any:
+    """The images of all the gradients make one batch."""
+    shape, kernel, g = known(inputs[0]), inputs[1], inputs[2]
+    if type(kernel) is Batch or type(shape) is not list or len(shape) != g.ndim:
+        return None
+    images = ops.Reshape(g.stacked, joined([count * shape[0]], shape_of(g.stacked)[2:]))
+    result = _apply(op, [[count * shape[0], *shape[1:]], kernel, images])
+    return ops.Reshape(result, [count, *shape])
+
+
+# Each gives the stacked result, or None to have the op applied to one gradient after another.
+_RULES: dict[str, Callable[[Op, Sequence[Any], int], Any]] = {
+    **dict.fromkeys(["AddV2", "Sub", "Mul", "MulNoNan", "RealDiv", "DivNoNan"], _broadcasting),
+    **dict.fromkeys(["Neg", "Cast", "Conj", "Real", "Imag", "Identity"], _broadcasting),
+    **dict.fromkeys(["ZerosLike", "SelectV2", "BatchMatMulV2"], _broadcasting),
+    **{
+        f"{name}Grad": _alike
+        for family in (
+            "Tanh Sigmoid Sqrt Rsqrt Reciprocal",
+            "Relu Relu6 LeakyRelu Elu Selu Softplus",
+        )
+        for name in family.split()
+    },
+    "MatMul": _matmul,
+    "Sum": _along_axes,
+    "ExpandDims": _along_axes,
+    "Reshape": _reshape,
+    "BroadcastTo": _broadcast_to,
+    "Transpose": _transpose,
+    "Conv2DBackpropInput": _convolve_back,
+}
+
+
+class BatchScope(Scope):
+    """Applies each op in `inner`, to all `count` values of any Batch among its inputs."""
+
+    def __init__(self, inner: Scope, count: int) -> None:
+        self._inner, self._count = inner, count
+        self.settings, self.is_eager = inner.settings, inner.is_eager
+        self.largest = 1
+        """About how many elements the largest result had, for each value of a Batch."""
+
+    def apply(self, op: Op, inputs: Sequence[Any], name: str | None = None) -> Any:
+        inner = self._inner
+        if Batch not in map(type, inputs):
+            return inner.apply(op, inputs, name)
+        inputs = op.convert(inputs, self)
+        with using(inner):
+            if op.name == "Shape":
+                return _apply(op, [inputs[0].stacked])[1:]
+            rule = None if any(each.shape is None for each in inputs) else _RULES.get(op.name)
+            result = rule(op, inputs, self._count) if rule else None
+            results = self._one_by_one(op, inputs) if result is None else [result]
+        batches = [*map(Batch, results)]
+        for each in batches:
+            size = math.prod([_UNKNOWN_SIZE if n is None else n for n in each.shape or ()])
+            self.largest = max(self.largest, size)
+        return op.typed(tuple([each.dtype for each in inputs])).pack(batches)
+
+    def _one_by_one(self, op: Op, inputs: Sequence[Any]) -> list[Any]:
+        count = self._count
+        columns = [
+            ops.Unpack(each.stacked, count) if type(each) is Batch else [each] * count
+            for each in inputs
+        ]
+        results = [flatten(_apply(op, row)) for row in zip(*columns, strict=True)]
+        return [ops.Pack(each) for each in zip(*results, strict=True)]
+
+    def constant(self, value: Any, dtype: DType | None, beside: Operand | None = None) -> Value:
+        return self._inner.constant(value, dtype, _bare(beside))
+
+    def transfer(self, value: Value, device: str) -> Any:
+        moved = self._inner.transfer(_bare(value), device)
+        return Batch(moved) if type(value) is Batch else moved
+
+    def with_settings(self, settings: Settings) -> "BatchScope":
+        return BatchScope(self._inner.with_settings(settings), self._count)

@@ -1,0 +1,97 @@
+"""Calling a Function: checking its inputs, and the ops that run it eagerly and from a graph."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from tfcffi import ops, protos
+from tfcffi.capi import interrupts
+from tfcffi.core import shapes
+from tfcffi.core.caching import remember
+from tfcffi.dispatch.op import Op, naming
+from tfcffi.dispatch.scope import active_scope, current_scope
+from tfcffi.dispatch.typed_op import TypedOp, flatten
+from tfcffi.dispatch.values import as_value
+from tfcffi.eager.context import default_context
+from tfcffi.eager.tensor import Tensor
+from tfcffi.errors import DTypeError, InvalidArgumentError
+from tfcffi.graph import rewriting
+from tfcffi.graph.operation import Operation, Output
+from tfcffi.graph.spec import common_shape
+
+if TYPE_CHECKING:
+    from tfcffi.graph.function import Function
+
+
+def checked_inputs(function: Function, inputs: Sequence[Any], ready: type = Tensor) -> list[Any]:
+    """`inputs` as values, if they suit a function: shapes that it assumes may be compiled in."""
+    specs, name = function.inputs, function._name
+    if len(inputs) != len(specs):
+        raise DTypeError(f"Expected {len(specs)} inputs, got {len(inputs)}", name)
+    values = list(inputs)
+    for position, spec in enumerate(specs):
+        value = values[position]
+        if type(value) is not ready:
+            value = values[position] = naming(name, as_value, value, spec.dtype)
+        if value.dtype is not spec.dtype or not shapes.compatible(value.shape, spec.shape):
+            refusal = InvalidArgumentError if value.dtype is spec.dtype else DTypeError
+            raise refusal(
+                f"Input {spec.name or position!r} takes {spec.dtype} of shape {spec.shape}, "
+                f"got {value.dtype} of shape {value.shape}",
+                name,
+            )
+        if type(value) is Output and common_shape(value.shape, spec.shape) != spec.shape:
+            values[position] = ops.EnsureShape(value, spec.shape)
+    return values
+
+
+def call(function: Function, values: Sequence[Any], name: str | None = None) -> list[Any]:
+    """Apply it to values that are known to suit it, and return a flat list."""
+    scope = active_scope() or current_scope()
+    if function.captures:
+        values = [*values, *function.captures]
+    if scope.is_eager:
+        last = values[-1] if values else None
+        context = last._kind.context if type(last) is Tensor else scope.settings.context
+        context = context or default_context()
+        op = op_for(function, context._config, context._soft_placement)
+    else:
+        op = function.op
+    if scope.is_eager and function._has_compiled_loop:  # Nothing cancels it.
+        run = contextvars.copy_context().run
+        results = interrupts.in_background(run, scope.apply, op, values, name)
+    else:
+        results = scope.apply(op, values, name)
+    if type(results) is Tensor:
+        return [results]
+    return [] if type(results) is Operation else flatten(results)
+
+
+def op_for(function: Function, config: bytes = b"", soft_placement: bool = False) -> Op:
+    """The runtime optimises a function, and runs passes, only if the call has a config."""
+    key = config, soft_placement, rewriting.revision
+    if op := function._ops.get(key):
+        return op
+    if function.schema.attr_defs:
+        raise InvalidArgumentError(
+            f"Function {function.name} has attr parameters, so call it as "
+            "`Op(function.schema, **attrs)(*inputs)`"
+        )
+    op = Op(function.schema)
+    op.encoded["config_proto"] = rewriting.call_config(*key)
+    return remember(function._ops, key, op, most=16)
+
+
+def call_node(function: Function, op: Op, typed: TypedOp) -> Op:
+    """The op that calls it from a graph."""
+    func = protos.NameAttrList(name=function.name)
+    for name in function.schema.attr_defs.keys() & typed.encoded.keys():
+        func.attr[name].ParseFromString(typed.encoded[name])
+    private = {name: value for name, value in op.attrs.items() if name.startswith("_")}
+    if function.is_compiled:
+        private["_XlaMustCompile"] = True
+    kind = "StatefulPartitionedCall" if function.is_stateful else "PartitionedCall"
+    node = Op(kind, Tout=typed.output_dtypes, f=func, **private)
+    return node.with_lengths((len(typed.input_dtypes),))

@@ -1,0 +1,176 @@
+"""The gradient of lookups in a table, which is zero but for some rows.
+
+While it is only scaled, and then added to or taken from a variable, just those rows are computed.
+Eagerly it is a tensor that holds the rows. A trace has the dense ops, but its update reads past
+them, so the runtime prunes them unless something else needs them.
+"""
+
+import math
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from tfcffi import ops
+from tfcffi.core import dtypes
+from tfcffi.core.dtypes import DType
+from tfcffi.dispatch.op import Op
+from tfcffi.dispatch.scope import Scope, current_scope, using
+from tfcffi.eager.context import Context
+from tfcffi.eager.creation import move_to_context
+from tfcffi.eager.scope import EagerScope
+from tfcffi.eager.tensor import Tensor
+from tfcffi.eager.variable import variable_of
+from tfcffi.tracing.deferred import Deferred, is_plain, realized
+
+# The mark says that every index is within the table, since a lookup has used it.
+_MARK = "_of_lookups"
+_PLACE = Op("UnsortedSegmentSum", **{_MARK: True})
+# Unlike the plain scatters these lock the variable, so updates from several threads all count.
+UPDATES = {f"Assign{how}VariableOp": f"ResourceScatterNd{how}" for how in ("Add", "Sub")}
+# The ops that keep zeros as they are: the inputs that may be the gradient, beside a scalar.
+_SCALING = {"Mul": (0, 1), "RealDiv": (0,), "Neg": (0,), "Cast": (0,)}
+# Below this, passes over the whole table cost less than the further ops.
+_LEAST_ELEMENTS = 2**16
+_updating = threading.RLock()
+
+
+def placed(rows: Any, indices: Any, shape: Any, *, lazily: bool = False) -> Any:
+    """Zeros of `shape`, with `rows` added at `indices`. It may be deferred if `lazily`."""
+    if lazily and is_plain(current_scope()) and type(rows) is type(indices) is Tensor:
+        is_local = not (rows._kind.pending or indices._kind.pending)
+        if is_local and _is_worth_it(indices, shape):
+            return _deferred(*_distinct(rows, indices, shape), shape)
+    return _PLACE(rows, indices, shape[0])
+
+
+def _is_worth_it(indices: Any, shape: Any) -> bool:
+    is_large = type(shape) is tuple and math.prod(shape) >= _LEAST_ELEMENTS
+    return is_large and 2 * (indices.size or 0) <= shape[0]
+
+
+def _distinct(rows: Any, indices: Any, shape: tuple[int, ...]) -> tuple[Any, Any]:
+    """Rows with one index add up first, so that they round as they do in a dense gradient."""
+    flat = indices if indices.ndim == 1 else ops.Reshape(indices, [-1])
+    unique, places = ops.Unique(flat.astype(dtypes.int64))
+    if flat is not indices:
+        rows = ops.Reshape(rows, (-1, *shape[1:]))
+    return ops.UnsortedSegmentSum(rows, places, ops.Size(unique)), unique
+
+
+def _scatter(op: Op, handle: Any, rows: Any, indices: Any) -> Any:
+    with _updating:
+        getattr(ops, UPDATES[op.name])(handle, ops.ExpandDims(indices, 1), rows)
+        # After a scatter, the runtime would copy the whole table each time that it is read.
+        return ops.DisableCopyOnRead(handle)
+
+
+def _fits(handle: Any, gradient: Any) -> bool:
+    variable = variable_of(handle)
+    is_alike = variable is not None and variable.dtype is gradient.dtype
+    return is_alike and variable.shape == gradient.shape and not handle._kind.pending  # type: ignore[union-attr]
+
+
+class Rows(Deferred):
+    """Zeros but for some rows. Its `_payload` has those, and their distinct indices."""
+
+    __slots__ = ()
+
+    def _compute(self, context: Context) -> Tensor:
+        parts = self._payload
+        if context is not self.context:
+            parts = [move_to_context(each, context) for each in parts]
+        return _PLACE(*parts, self.shape[0])  # type: ignore[no-any-return]
+
+    def _as_input(self, wanted: DType | None) -> Any:
+        return self if wanted is self.dtype else realized(self)  # A Variable asks for its dtype.
+
+    def _scope_for(self, eager: Scope) -> Scope:
+        return _RowScope(eager, self) if is_plain(eager) else super()._scope_for(eager)
+
+
+def _deferred(rows: Tensor, indices: Tensor, shape: tuple[int, ...]) -> Rows:
+    gradient = object.__new__(Rows)
+    gradient._payload, gradient._kind, gradient._shape = (rows, indices), rows._kind, shape
+    return gradient
+
+
+class _RowScope(EagerScope):
+    """Takes one op on a deferred gradient, and applies it to the rows alone if that will do."""
+
+    def __init__(self, eager: Scope, gradient: Rows) -> None:
+        super().__init__(eager.settings)
+        self._eager, self._gradient = eager, gradient
+
+    def apply(self, op: Op, inputs: Sequence[Any], name: str | None = None) -> Any:
+        eager, gradient = self._eager, self._gradient
+        rows, indices = gradient._payload
+        if op.name in UPDATES and _fits(inputs[0], gradient):
+            with using(eager):
+                return _scatter(op, inputs[0], rows, indices)
+        for position in _SCALING.get(op.name, ()):
+            if inputs[position] is gradient:
+                inputs = op.convert(inputs, eager)
+                others = [*inputs[:position], *inputs[position + 1 :]]
+                if all(_keeps_zeros(each, gradient) for each in others):
+                    values = [rows if each is gradient else each for each in inputs]
+                    scaled = eager.apply(op, values)
+                    if scaled.dtype.is_floating or scaled.dtype.is_complex:
+                        return _deferred(scaled, indices, gradient.shape)
+                break
+        realized(gradient)
+        return eager.apply(op, inputs, name)
+
+    def constant(self, value: Any, dtype: DType | None, beside: Any = None) -> Any:
+        return self._eager.constant(value, dtype, beside)
+
+    def transfer(self, value: Any, device: str) -> Any:
+        return self._eager.transfer(realized(value), device)
+
+
+def _keeps_zeros(factor: Any, gradient: Rows) -> bool:
+    is_alike = isinstance(factor, Tensor) and factor._kind is gradient._kind
+    return is_alike and factor.shape == () and 0 < abs(factor.item()) < math.inf
+
+
+def symbolic_rows(gradient: Any) -> tuple[Any, Any, list[Any]] | None:
+    """If lookups made this symbolic value: the rows, their indices, and the scalings since."""
+    scalings: list[Any] = []
+    while (operation := gradient.operation).type != _PLACE.name:
+        inputs = operation.inputs
+        tables = [at for at, each in enumerate(inputs) if each.shape != ()]
+        if len(tables) != 1 or tables[0] not in _SCALING.get(operation.type, ()):
+            return None
+        scalings.append((operation.op, inputs, tables[0]))
+        gradient = inputs[tables[0]]
+    rows, indices, _ = operation.inputs
+    return (rows, indices, scalings[::-1]) if _MARK in operation.op.attrs else None
+
+
+def _scaled(rows: Any, scalings: list[Any]) -> Any:
+    for op, inputs, position in scalings:
+        rows = op(*inputs[:position], rows, *inputs[position + 1 :])
+    return rows
+
+
+def update_in_trace(op: Op, handle: Any, gradient: Any) -> Any:
+    """Add the ops for one of `UPDATES` and return the last, or None if it must be dense."""
+    is_symbolic = hasattr(gradient, "operation") and _fits(handle, gradient)
+    if not (is_symbolic and (found := symbolic_rows(gradient))):
+        return None
+    rows, indices, scalings = found
+    if not _is_worth_it(indices, gradient.shape):
+        return None
+    rows, indices = _distinct(rows, indices, gradient.shape)
+    return _scatter(op, handle, _scaled(rows, scalings), indices)
+
+
+def add_rows(total: Any, gradient: Any) -> Any:
+    """`total + gradient`, for one with `symbolic_rows`. The kernel reuses the total's memory."""
+    rows, indices, scalings = symbolic_rows(gradient)  # type: ignore[misc]
+    # The kernel takes neither a lone index nor any index into an empty total.
+    places = ops.ExpandDims(ops.Pack([indices.astype(dtypes.int64)]), -1)
+    rows = ops.Pack([_scaled(rows, scalings).astype(total.dtype)])
+    if not total.size:
+        count = ops.Minimum(ops.Size(total, dtypes.int64), 1)
+        places, rows = places[:count], rows[:count]
+    return ops.TensorScatterAdd(total, places, rows)
