@@ -88,6 +88,17 @@ class Call:
         ]
         self._computed = fetches = [each for each in fetches if each not in positions]
         self._state, self._partial = session._state, partial
+        self._ends = ends = [*(each.operation for each in fetches), *targets]
+        self._is_idle = not (ends or partial)  # The runtime refuses that too.
+        needs = Needs(ends, feeds)
+        if session._is_strict:
+            needs.require_among(session.devices())
+        waits = needs.waits or bool(session._target)
+        self._can_block = waits or needs.loops or needs.uses_files
+        self._tripwire = None
+        if not partial and (needs.waits or needs.loops):
+            self._tripwire = self._state.tripwire(session.graph, ends)
+        self._fed = feeds = [*feeds, self._tripwire.switch] if self._tripwire else feeds
         self._fields = {
             "feeds": _new("TF_Output[]", [each._endpoint for each in feeds]),
             "fetches": _new("TF_Output[]", [each._endpoint for each in fetches]),
@@ -97,33 +108,30 @@ class Call:
             "num_fetches": len(fetches),
             "num_targets": len(targets),
         }
-        self._call: tuple[Pointer, Pointer, int] = _NULL, _NULL, -1
+        self._call: tuple[Pointer, Pointer, int, Operation | None] = _NULL, _NULL, -1, None
         self._feed_dtypes = [_plain(each.dtype) for each in feeds]
         self._feed_shapes = [each.shape for each in feeds]
         # For each set of fed shapes: the shim's layout, and the shapes that were fetched last.
         self._layouts: dict[tuple[Any, ...], tuple[Pointer, list[Any]]] = {}
-        self._ends = ends = [*(each.operation for each in fetches), *targets]
-        self._is_idle = not (ends or partial)  # The runtime refuses that too.
-        needs = Needs(ends, feeds)
-        if session._only_devices:
-            needs.require_among(session._only_devices)
-        waits = needs.waits or bool(session._target or partial)
-        self._can_block = waits or needs.loops
         self._given_options = options
         self._usual_options = self._options = new_buffer(options) if options else _NULL
         # A run on the calling thread cannot time out.
         is_free = not (options or waits or session._has_timeout)
         self._quick_options = _on_this_thread() if is_free else self._usual_options
+        if self._tripwire and session._has_one_thread:  # It would be queued behind any loop.
+            self._options = self._quick_options
 
     def __call__(self, *values: Any, metadata: Any = None) -> list[Array]:
         """Run, and fill the RunMetadata message `metadata` if one is given."""
         held = self._state.pointer or self._state.refuse()
-        call = self._call
-        if call[2] != rewriting.revision or call[0].session != held:
-            call = self._call = self._describe(held)
-        if len(values) != len(self._feed_dtypes):
+        if len(values) != len(self.feeds):
             names = [each.name for each in self.feeds]
             raise DTypeError(f"Expected a value for each of {names}, got {len(values)}")
+        call, tripwire, target = self._call, self._tripwire, None
+        if tripwire:
+            values, target = (*values, tripwire.arming()), tripwire.target or tripwire.install()
+        if call[2] != rewriting.revision or call[0].session != held or call[3] is not target:
+            call = self._call = self._describe(held, target)
         memory: list[Any] = []
         fed: list[Any] = []
         for value, dtype in zip(values, self._feed_dtypes):  # noqa: B905 (same length)
@@ -150,7 +158,9 @@ class Call:
                 left: Any = None
             elif self._can_block:
                 arguments = call[0], options, self._partial, layout, memory, unfit, report
-                left = self._state.wait_for(self._run_unheeded, (held, call), arguments)
+                left = self._state.wait_for(
+                    self._run_unheeded, (held, call), arguments, tripwire=tripwire
+                )
             else:
                 left = _run(call[0], options, self._partial, layout, memory, unfit, report)
                 if left:
@@ -159,8 +169,9 @@ class Call:
             if self._state.pointer is held or self._state.pointer is None:
                 raise
             return self(*values, metadata=metadata)  # Ctrl-C has replaced a session with no state.
-        is_quick = perf_counter() - start < _QUICK_SECONDS
-        self._options = self._quick_options if is_quick else self._usual_options
+        if not tripwire:  # On this thread, a loop that is one kernel would never let it start.
+            is_quick = perf_counter() - start < _QUICK_SECONDS
+            self._options = self._quick_options if is_quick else self._usual_options
         if left:
             for position, tensor in left:
                 results[position] = _take(tensor)
@@ -171,15 +182,18 @@ class Call:
             metadata.ParseFromString(buffer_bytes(report))
         return results
 
-    def _describe(self, session: Pointer) -> tuple[Pointer, Pointer, int]:
+    def _describe(
+        self, session: Pointer, extra: Operation | None
+    ) -> tuple[Pointer, Pointer, int, Operation | None]:
         """The runtime keeps an optimised graph for each list of targets, repeats included."""
         revision, seen = rewriting.revision, self._state.revisions
         if revision not in seen:
             seen.append(revision)
         repeats = [] if self._partial else self._ends[-1:] * seen.index(revision)
-        targets = _new("TF_Operation *[]", [each._pointer for each in (*self.targets, *repeats)])
+        wanted = filter(None, (*self.targets, *repeats, extra))
+        targets = _new("TF_Operation *[]", [each._pointer for each in wanted])
         fields = {**self._fields, "targets": targets, "num_targets": len(targets)}
-        return _new("tfcffi_call *", {"session": session, **fields}), targets, revision
+        return _new("tfcffi_call *", {"session": session, **fields}), targets, revision, extra
 
     def _run_unheeded(self, held: object, arguments: tuple[Any, ...]) -> Any:
         """Owns all that the run needs and makes, since its caller may leave on Ctrl-C."""
@@ -208,7 +222,7 @@ class Call:
         """Check the fed shapes, and make room for results like these on the next such call."""
         layout: list[int] = []
         for feed, expected, dtype, shape in zip(
-            self.feeds, self._feed_shapes, self._feed_dtypes, fed, strict=True
+            self._fed, self._feed_shapes, self._feed_dtypes, fed, strict=True
         ):
             if not shapes.compatible(shape, expected):
                 raise InvalidArgumentError(f"{feed.name!r} takes shape {expected}, got {shape}")
