@@ -162,3 +162,18 @@ def test_rows_that_a_traced_loop_reads_add_up_as_they_do_eagerly(dtype):
 
     x = tfc.tensor((START[:6, :2] / 4).astype(dtype))
     assert_same(tfc.function(slopes)(x), slopes(x), atol=64 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "bfloat16"])
+@pytest.mark.parametrize("ids", [[], [4], [4, 5]])
+def test_few_lookups_update_their_rows(ids, dtype):
+    table = tfc.Variable(tfc.tensor(np.ones(START.shape)).astype(dtype))
+
+    def step(ids):
+        with tfc.GradientTape() as tape:
+            rows = table[ids]
+        table.assign_add(tape.gradient(rows, table))
+
+    for each in (step, tfc.function(step, signature=[tfc.Spec((None,), tfc.int64)])):
+        each(tfc.tensor(ids, tfc.int64))
+    assert table[:7, 0].tolist() == [3 if row in ids else 1 for row in range(7)]

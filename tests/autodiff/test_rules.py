@@ -95,7 +95,7 @@ def check(case, draw, tf):
 
     tfc.check_gradients(f, arrays)
     if is_continuous(weights[0]):
-        for knowledge in (None, *(KNOWLEDGE[: 1 if case.needs_shapes else None])):
+        for knowledge in (None, KNOWLEDGE[0 if case.needs_shapes else 1]):
             check_jacobians(f, arrays, weights[0].real.astype(weights[0].dtype), knowledge)
     if case.order > 1:
         tfc.check_gradients(

@@ -95,3 +95,12 @@ def test_the_results_are_plain_tensors():
     results = tfc.while_loop(lambda i, s: i < 10, lambda i, s: (i + 1, s + 0.1), (0, 0.0))
     assert [*map(type, results)] == [tfc.Tensor] * 2
     assert_same(results[1], np.cumsum(np.full(10, 0.1, np.float32))[-1])
+
+
+def test_halfway_sums_round_to_even():
+    random = np.random.default_rng(0)
+    wholes = [2**24 - 1, 2**23, *random.integers(2**23, 2**24, 2000)]
+    for scale in (1.0, -(2.0**-90), 2.0**70):
+        halves = [float(whole) * scale for whole in wholes]
+        sums = inside(lambda *xs, scale=scale: [(x + scale / 2).item() for x in xs], *halves)
+        assert sums == (np.float32(halves) + np.float32(scale / 2)).tolist()

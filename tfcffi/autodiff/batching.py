@@ -6,6 +6,7 @@ from typing import Any
 
 from tfcffi import ops
 from tfcffi.autodiff.values import joined, known, product, shape_of
+from tfcffi.core import dtypes
 from tfcffi.core.dtypes import DType
 from tfcffi.core.shapes import Shape
 from tfcffi.dispatch.op import Op
@@ -142,6 +143,12 @@ _RULES: dict[str, Callable[[Op, Sequence[Any], int], Any]] = {
     "Transpose": _transpose,
     "Conv2DBackpropInput": _convolve_back,
 }
+# These are the same for all the values of a Batch, and follow from their shape.
+_MEASURES: dict[str, Callable[[Any], Any]] = {
+    "Shape": lambda shape: shape,
+    "Size": product,
+    "Rank": lambda shape: ops.Size(shape),
+}
 
 
 class BatchScope(Scope):
@@ -155,12 +162,14 @@ class BatchScope(Scope):
 
     def apply(self, op: Op, inputs: Sequence[Any], name: str | None = None) -> Any:
         inner = self._inner
+        if not all(isinstance(each, Value) for each in inputs):
+            inputs = inner.with_literals(op, inputs) or op.convert(inputs, self)
         if Batch not in map(type, inputs):
             return inner.apply(op, inputs, name)
-        inputs = op.convert(inputs, self)
         with using(inner):
-            if op.name == "Shape":
-                return _apply(op, [inputs[0].stacked])[1:]
+            if op.name in _MEASURES:
+                dtype = op.attrs.get("out_type", dtypes.int32)
+                return _MEASURES[op.name](ops.Shape(inputs[0].stacked, dtype)[1:])
             rule = None if any(each.shape is None for each in inputs) else _RULES.get(op.name)
             result = rule(op, inputs, self._count) if rule else None
             results = self._one_by_one(op, inputs) if result is None else [result]

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextvars
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from tfcffi import ops, protos
-from tfcffi.capi import interrupts
 from tfcffi.core import shapes
 from tfcffi.core.caching import remember
 from tfcffi.dispatch.op import Op, naming
@@ -17,7 +15,7 @@ from tfcffi.dispatch.values import as_value
 from tfcffi.eager.context import default_context
 from tfcffi.eager.tensor import Tensor
 from tfcffi.errors import DTypeError, InvalidArgumentError
-from tfcffi.graph import rewriting
+from tfcffi.graph import compiled_loops, rewriting
 from tfcffi.graph.operation import Operation, Output
 from tfcffi.graph.spec import common_shape
 
@@ -59,9 +57,8 @@ def call(function: Function, values: Sequence[Any], name: str | None = None) -> 
         op = op_for(function, context._config, context._soft_placement)
     else:
         op = function.op
-    if scope.is_eager and function._has_compiled_loop:  # Nothing cancels it.
-        run = contextvars.copy_context().run
-        results = interrupts.in_background(run, scope.apply, op, values, name)
+    if scope.is_eager and function._has_compiled_loop:
+        results = compiled_loops.apply(scope, op, values, name)
     else:
         results = scope.apply(op, values, name)
     if type(results) is Tensor:

@@ -1,7 +1,6 @@
 """The counters and sums of an eager loop, worked out in Python for as long as that is exact."""
 
 import operator
-import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -19,15 +18,17 @@ from tfcffi.tracing.deferred import Deferred, is_plain
 _LOWEST, _HIGHEST = -(2**31), 2**31 - 1
 # Outside these, float32 kernels overflow or flush to zero.
 _SMALLEST, _LARGEST = 2.0**-125, 2.0**127
-_FLOAT32 = struct.Struct("f")
-_pack, _unpack, _allocate = _FLOAT32.pack, _FLOAT32.unpack, object.__new__
+# Scaling by this and taking the difference away rounds a double to 24 bits (Veltkamp's split).
+_SPLITTER = 2.0**29 + 1
+_allocate = object.__new__
 _BOOL = dtypes.bool_
 
 
 def _float32(value: float) -> float | None:
     """`value` rounded as a kernel would, or None if only the kernel can tell."""
     if _SMALLEST < abs(value) < _LARGEST or not value:
-        return _unpack(_pack(value))[0]  # type: ignore[no-any-return]
+        scaled = value * _SPLITTER
+        return scaled - (scaled - value)
     return None
 
 
@@ -41,25 +42,26 @@ def _beside(number: Tensor, other: Any) -> Any:
     elif kind is not int and not (is_float and kind is float):
         return None
     if is_float:
-        return _float32(other)
+        return _float32(other) if abs(other) < 2**53 else None
     return other if _LOWEST <= other <= _HIGHEST else None
 
 
 def _operator(name: str, compute: Callable[[Any, Any], Any], *types: type) -> Any:
     """The method that uses `compute` on numbers of these types, and the kernel for all else."""
     by_kernel = getattr(Tensor, name)
-    takes_ints = int in types
+    takes_ints, takes_floats = int in types, float in types
 
     def method(self: Tensor, other: Any) -> Any:
         own, scope, kind = self._payload, active_scope(), self._kind
         if type(scope) is not EagerScope or scope.settings.device:
             return by_kernel(self, other)
         operand = other._payload if type(other) is Number and other._kind is kind else other
-        are_ints = takes_ints and type(operand) is int is type(own)
-        if not (are_ints and _LOWEST <= operand <= _HIGHEST):
+        if takes_floats and type(operand) is float is type(own):
+            operand = _float32(operand)
+        elif not (takes_ints and type(operand) is int is type(own) and abs(operand) < 2**31):
             operand = _beside(self, other) if type(own) in types else None
-            if operand is None:
-                return by_kernel(self, other)
+        if operand is None:
+            return by_kernel(self, other)
         try:
             result = compute(own, operand)
         except ZeroDivisionError:

@@ -50,11 +50,15 @@ def _is_worth_it(indices: Any, shape: Any) -> bool:
 
 def _distinct(rows: Any, indices: Any, shape: tuple[int, ...]) -> tuple[Any, Any]:
     """Rows with one index add up first, so that they round as they do in a dense gradient."""
-    flat = indices if indices.ndim == 1 else ops.Reshape(indices, [-1])
-    unique, places = ops.Unique(flat.astype(dtypes.int64))
-    if flat is not indices:
-        rows = ops.Reshape(rows, (-1, *shape[1:]))
-    return ops.UnsortedSegmentSum(rows, places, ops.Size(unique)), unique
+    if indices.ndim != 1:
+        rows, indices = ops.Reshape(rows, (-1, *shape[1:])), ops.Reshape(indices, [-1])
+    unique, places = ops.Unique(indices.astype(dtypes.int64))
+    # Adding only the repeats takes a fraction of the time of a segment sum over all the rows.
+    order = ops.Range(0, ops.Size(places), 1)
+    firsts = ops.UnsortedSegmentMin(order, places, ops.Size(unique))
+    repeats = ops.Where(ops.NotEqual(ops.GatherV2(firsts, places, 0), order))
+    more = ops.GatherV2(places, repeats, 0), ops.GatherNd(rows, repeats)
+    return ops.ScatterNdNonAliasingAdd(ops.GatherV2(rows, firsts, 0), *more), unique
 
 
 def _scatter(op: Op, handle: Any, rows: Any, indices: Any) -> Any:
@@ -173,4 +177,4 @@ def add_rows(total: Any, gradient: Any) -> Any:
     if not total.size:
         count = ops.Minimum(ops.Size(total, dtypes.int64), 1)
         places, rows = places[:count], rows[:count]
-    return ops.TensorScatterAdd(total, places, rows)
+    return ops.ScatterNdNonAliasingAdd(total, places, rows)
