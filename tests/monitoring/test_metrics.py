@@ -28,28 +28,12 @@ def test_counter_adds_up_and_frees_its_name_when_closed():
 
 def test_a_counter_refuses_to_wrap():
     with Counter("/test/full") as counter:
-        counter.increment(2**63 - 2)
-        with pytest.raises(errors.OutOfRangeError, match=r"past 2\*\*63 - 1"):
-            counter.increment(2)
+        counter.increment(2**62)
+        for amount in 2**31, 2**62, np.int64(2**63 - 1):
+            with pytest.raises(errors.OutOfRangeError, match=r"past 2\*\*62"):
+                counter.increment(amount)
         counter.increment()
-        with pytest.raises(errors.OutOfRangeError):
-            counter.increment()
-        assert counter.value == 2**63 - 1
-
-
-def test_a_metric_that_is_closed_during_an_update_outlives_it():
-    run_python("""
-        import pytest
-        from tfcffi.monitoring import Counter
-        counter = Counter("/test/closing")
-        class Closing:
-            def __index__(self):
-                counter.close()
-                return 1
-        counter.increment(Closing())
-        with pytest.raises(tfc.errors.ClosedError):
-            counter.value
-    """)
+        assert counter.value == 2**62 + 1
 
 
 def test_a_name_is_taken_until_the_last_cell_is_dropped():

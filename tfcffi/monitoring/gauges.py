@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from tfcffi.capi import lib
+from tfcffi.core.text import buffer_bytes, new_buffer
 from tfcffi.errors import DTypeError
-from tfcffi.monitoring.metric import REFUSALS, Cell, Metric, cell_functions
+from tfcffi.monitoring.metric import REFUSALS, Cell, Metric
 
 # For each type of value: its name in the C API, and the most labels that it has there.
 _KINDS = {int: ("IntGauge", 2), bool: ("BoolGauge", 2), str: ("StringGauge", 4)}
@@ -15,7 +17,9 @@ _EXPECTED = {
     "BoolGauge": "True or False",
     "StringGauge": "a str with no NUL",
 }
-_BOOLS = (bool, np.bool_)
+_set_int, _get_int = lib.TFE_MonitoringIntGaugeCellSet, lib.TFE_MonitoringIntGaugeCellValue
+_set_bool, _get_bool = lib.TFE_MonitoringBoolGaugeCellSet, lib.TFE_MonitoringBoolGaugeCellValue
+_set_str, _encode = lib.TFE_MonitoringStringGaugeCellSet, str.encode
 
 
 class GaugeCell(Cell):
@@ -25,12 +29,15 @@ class GaugeCell(Cell):
         """Replace the value with another of the gauge's type."""
         kind = self._family.kind
         try:
-            if kind == "IntGauge":
-                cell_functions.set_int(self._cell, value)
+            if kind == "IntGauge":  # cffi would round a NumPy float, which `|` refuses.
+                _set_int(self._cell, value | 0)  # type: ignore[operator]
             elif kind == "StringGauge":
-                cell_functions.set_str(self._cell, value)
-            elif isinstance(value, _BOOLS):
-                cell_functions.set_bool(self._cell, value)
+                text = _encode(value)  # type: ignore[arg-type]
+                if "\0" in value:  # type: ignore[operator]
+                    raise ValueError
+                _set_str(self._cell, text)
+            elif value is True or value is False or isinstance(value, np.bool_):
+                _set_bool(self._cell, 1 if value else 0)
             else:
                 raise TypeError
         except REFUSALS as error:
@@ -42,12 +49,14 @@ class GaugeCell(Cell):
         kind = self._family.kind
         try:
             if kind == "IntGauge":
-                return cell_functions.get_int(self._cell)
+                return _get_int(self._cell)
             if kind == "BoolGauge":
-                return cell_functions.get_bool(self._cell)
-            return cell_functions.get_str(self._cell).decode()
+                return _get_bool(self._cell)
+            buffer = new_buffer()
+            lib.TFE_MonitoringStringGaugeCellValue(self._cell, buffer)
         except TypeError:
             self._no_cell()
+        return buffer_bytes(buffer).decode()
 
 
 class Gauge(Metric[GaugeCell], GaugeCell):

@@ -1,13 +1,12 @@
 """What every metric has: a unique name, labels, and a cell for each combination of their values."""
 
 import threading
-import types
 import weakref
 from collections.abc import Iterable
 from typing import Any, Generic, NoReturn, TypeVar
 
-from tfcffi.capi import lib
-from tfcffi.capi.ownership import Closeable, Pointer, address, own
+from tfcffi.capi import ffi, lib
+from tfcffi.capi.ownership import Closeable, Pointer, own
 from tfcffi.core.status import checked
 from tfcffi.errors import AlreadyExistsError, ClosedError, DTypeError, InvalidArgumentError
 
@@ -16,10 +15,6 @@ _Cell = TypeVar("_Cell", bound="Cell")
 _RUNTIME_PREFIX = "/tensorflow/"
 _families: "weakref.WeakValueDictionary[str, Family]" = weakref.WeakValueDictionary()
 _lock = threading.RLock()
-
-cell_functions: Any = types.ModuleType("cell_functions")
-"""Those of shim/metrics.c. They raise TypeError for the address None."""
-lib.tfcffi_add_metric_functions(id(cell_functions))
 REFUSALS = (TypeError, ValueError, OverflowError)
 
 
@@ -30,12 +25,6 @@ def utf8(text: object, what: str) -> bytes:
     if "\0" in text:
         raise InvalidArgumentError(f"{text!r} contains a NUL character")
     return text.encode()
-
-
-class _Address(int):
-    """Where a cell is. It is freed along with its `metric`, which any call on it thus keeps."""
-
-    metric: Pointer
 
 
 class Family(Closeable):
@@ -52,7 +41,7 @@ class Family(Closeable):
     ) -> None:
         self.kind, self.cell_type = kind, cell_type
         self.name, self.description, self.label_names = name, description, label_names
-        self.cells: dict[tuple[str, ...], _Address] = {}
+        self.cells: dict[tuple[str, ...], Pointer] = {}
         c_name = utf8(name, "A metric's name")
         texts = [utf8(description, "A description"), *(utf8(n, "A label") for n in label_names)]
         if not name or not all(label_names) or len(set(label_names)) < len(label_names):
@@ -72,16 +61,16 @@ class Family(Closeable):
             self._pointer = own(
                 checked(lambda status: new(c_name, *settings, status, *texts)), delete
             )
+            # As each cell's destructor, this keeps the metric that the cell is part of.
+            self._keep: Any = lambda _, metric=self._pointer: None
             _families[name] = self
 
     def cell(self, values: tuple[str, ...]) -> Any:
         """A new Python cell for these label values."""
-        metric = self._pointer or self.pointer
         found = self.cells.get(values)
         if found is None:
             texts = [utf8(each, "A label value") for each in values]
-            found = _Address(address(self._get_cell(metric, *texts)))
-            found.metric, self.cells[values] = metric, found
+            found = self.cells[values] = ffi.gc(self._get_cell(self.pointer, *texts), self._keep)
         cell = object.__new__(self.cell_type)
         cell._family, cell._cell = self, found
         return cell
@@ -90,7 +79,7 @@ class Family(Closeable):
         with _lock:
             if not self.closed:
                 del _families[self.name]
-            self.cells = {}
+            self.cells, self._keep = {}, None
             super().close()
 
 
@@ -104,7 +93,7 @@ class Cell:
     """The value of a metric for one combination of label values."""
 
     _family: Family
-    _cell: int | None = None
+    _cell: Pointer = None
 
     def _no_cell(self) -> NoReturn:
         family = self._family

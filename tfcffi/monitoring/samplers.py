@@ -11,12 +11,15 @@ from collections.abc import Iterable
 from tfcffi import protos
 from tfcffi.capi import lib
 from tfcffi.capi.ownership import own
+from tfcffi.core.text import buffer_bytes, new_buffer
 from tfcffi.errors import DTypeError, InvalidArgumentError
-from tfcffi.monitoring.metric import REFUSALS, Cell, Metric, cell_functions
+from tfcffi.monitoring.metric import REFUSALS, Cell, Metric
 
 MOST_BOUNDS = 10_000
-_LARGEST = sys.float_info.max  # Where the runtime's last bucket ends.
-_add = cell_functions.add
+# The runtime's last bucket ends here, and it counts anything from here up outside its memory.
+_LARGEST = sys.float_info.max
+_LEAST = -_LARGEST
+_add = lib.TFE_MonitoringSamplerCellAdd
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,6 +71,8 @@ class SamplerCell(Cell):
     def add(self, sample: float) -> None:
         """Record a finite number."""
         try:
+            if not _LEAST < float(sample) < _LARGEST:
+                raise ValueError
             _add(self._cell, sample)
         except REFUSALS as error:
             self._refuse(sample, "a finite number", error)
@@ -75,10 +80,9 @@ class SamplerCell(Cell):
     @property
     def value(self) -> Histogram:
         """The samples so far."""
-        try:
-            proto = protos.HistogramProto.FromString(cell_functions.histogram(self._cell))
-        except TypeError:
-            self._no_cell()
+        buffer = new_buffer()
+        lib.TFE_MonitoringSamplerCellValue(self._cell or self._no_cell(), buffer)
+        proto = protos.HistogramProto.FromString(buffer_bytes(buffer))
         return Histogram(
             count=int(proto.num),
             sum=proto.sum,
