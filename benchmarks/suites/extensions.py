@@ -1,10 +1,12 @@
-"""Ops with Python kernels, and metrics."""
+"""Ops with Python kernels, graph passes and metrics."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from harness import Row, compare
+from harness import Growth, Row, compare, growth
 from tensorflow.python.eager import monitoring as tf_monitoring
 
 import tfcffi as tfc
@@ -26,6 +28,12 @@ CASES = [
         "HITS.get_cell('home').increase_by(1)",
         1,
     ),
+    (
+        "Counter increment, by named label",
+        "hits.labels(route='home').increment(1)",
+        "HITS.get_cell('home').increase_by(1)",
+    ),
+    ("Counter value", "cell.value", "CELL.value()"),
     ("Gauge set", "depth.set(3)", "DEPTH.set(3)"),
     ("Sampler add", "sizes.add(3.0)", "SIZES.add(3.0)"),
 ]
@@ -79,7 +87,51 @@ def names() -> dict[str, object]:
     }
 
 
-def rows() -> Iterator[Row]:
+def our_labels(count: int) -> None:
+    with monitoring.Counter("/ours/many", labels=["user"]) as counter:
+        for user in map(str, range(count)):
+            counter.labels(user).increment(1)
+
+
+def their_labels(count: int) -> None:
+    counter = tf_monitoring.Counter("/theirs/many", "", "user")
+    for user in map(str, range(count)):
+        counter.get_cell(user).increase_by(1)
+
+
+def add_instead(graph_def: Any) -> Any:
+    for node in graph_def.node:
+        if node.op == "Atan2":
+            node.op = "AddV2"
+    return graph_def
+
+
+def rewritten_runs(nodes: int) -> tuple[Callable[[], None], Callable[[], None]]:
+    """TensorFlow's Python has no passes, so there the graph is rewritten before it is imported."""
+    graph = tfc.Graph()
+    with graph.as_default():
+        x = y = tfc.ops.Placeholder(dtype=tfc.float32, shape=(), name="x")
+        for _ in range(nodes):
+            y = tfc.ops.Atan2(y, x)
+    data = graph.to_graph_def().SerializeToString()
+
+    def ours() -> None:
+        with tfc.graph_pass(add_instead):
+            tfc.Session(tfc.Graph.from_graph_def(data)).run(y.name, {"x:0": 1})
+
+    def theirs() -> None:
+        with tf.Graph().as_default():
+            tf.import_graph_def(add_instead(tf.compat.v1.GraphDef.FromString(data)), name="")
+            tf.compat.v1.Session().run(y.name, {"x:0": 1})
+
+    return ours, theirs
+
+
+def rows() -> Iterator[Row | Growth]:
     values = names()
     for case in CASES:
         yield compare(*case, names=values)
+    yield compare("1,000 new label values", partial(our_labels, 1000), partial(their_labels, 1000))
+    yield growth("New label values", lambda count: partial(our_labels, count), 10_000)
+    yield compare("First run with a graph pass, 200 nodes", *rewritten_runs(200), rounds=3)
+    yield growth("First run with a graph pass, by nodes", lambda n: rewritten_runs(n)[0], 200)

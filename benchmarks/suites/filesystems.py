@@ -1,12 +1,18 @@
-"""Files through the fsspec bridge, against TensorFlow on the runtime's native file:// reader."""
+"""Files on plain paths and through the fsspec bridge, against TensorFlow's native file://.
+
+A write here replaces its file all at once, which `tf.io.write_file` does not, so writes are also
+timed against TensorFlow's way to do that.
+"""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import fsspec
 import tensorflow as tf
-from harness import Row, compare
+from harness import Growth, Row, compare, growth
+from tensorflow.python.lib.io import file_io
 
 import tfcffi as tfc
 
@@ -16,11 +22,52 @@ CASES = [
     ("`fs.read`", "tfc.fs.read(ours)", "tf.io.gfile.GFile(theirs, 'rb').read()"),
     ("`ops.WriteFile`", "tfc.ops.WriteFile(ours, a)", "tf.io.write_file(theirs, A)"),
 ]
+# These are given a directory of 1,000 files, one of which is "0".
+SMALL_CASES = [
+    ("`fs.write`, 1 KB", "tfc.fs.write(f, data)", "atomic_write(F, data)"),
+    (
+        "`ops.WriteFile`, 1 KB, against a write and a rename",
+        "tfc.ops.WriteFile(f, a)",
+        "tf.io.write_file(F + '~', A); tf.io.gfile.rename(F + '~', F, True)",
+    ),
+    ("`fs.stat`", "tfc.fs.stat(f)", "tf.io.gfile.stat(F)"),
+    ("`fs.exists`", "tfc.fs.exists(f)", "tf.io.gfile.exists(F)"),
+    ("`fs.listdir`, 1,000 files", "tfc.fs.listdir(ours)", "sorted(tf.io.gfile.listdir(theirs))"),
+    (
+        "`ops.MatchingFiles`, 1,000 files",
+        "tfc.ops.MatchingFiles(ours + '/*')",
+        "tf.io.matching_files(theirs + '/*')",
+    ),
+]
 
 
-def rows() -> Iterator[Row]:
+def filled(parent: str, count: int) -> Path:
+    directory = Path(tempfile.mkdtemp(dir=parent))
+    for name in range(count):
+        (directory / str(name)).touch()
+    return directory
+
+
+def small_jobs(parent: str) -> Iterator[Row | Growth]:
+    directory, data = filled(parent, 1000), b"x" * 1024
+    names = {"tf": tf, "tfc": tfc, "atomic_write": file_io.atomic_write_string_to_file}
+    names |= {"data": data, "a": tfc.tensor(data), "A": tf.constant(data)}
+    for way, ours, theirs in ("plain", "", ""), ("through fsspec", "posix://", "file://"):
+        names |= {"ours": f"{ours}{directory}", "f": f"{ours}{directory}/0"}
+        names |= {"theirs": f"{theirs}{directory}", "F": f"{theirs}{directory}/0"}
+        for case, *statements in SMALL_CASES:
+            yield compare(f"{case}, {way}", *statements, names=names)
+
+    def matching(count: int) -> Callable[[], object]:
+        return partial(tfc.ops.MatchingFiles, f"posix://{filled(parent, count)}/*")
+
+    yield growth("`ops.MatchingFiles` through fsspec, by files", matching, 2000)
+
+
+def rows() -> Iterator[Row | Growth]:
     tfc.fs.register("posix", fsspec.filesystem("file"))
     with tempfile.TemporaryDirectory() as directory:
+        yield from small_jobs(directory)
         path = Path(directory, "file")
         for label, size in (("256 MB", 256 << 20), ("1 KB", 1 << 10)):
             contents, is_large = b"x" * size, size > 1 << 20

@@ -1,16 +1,10 @@
-"""SavedModels, checkpoints and the command line.
+"""Calls of SavedModels, and the command line."""
 
-Set TFCFFI_SHARED to a folder whose `models` holds SavedModels and frozen graphs to time those too.
-"""
-
-import base64
-import os
 import subprocess
 import sys
 import tempfile
-import time
+import timeit
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,7 +16,6 @@ from harness import Row, compare, compare_processes
 
 import tfcffi as tfc
 
-SHARED = Path(os.environ.get("TFCFFI_SHARED", Path(__file__).resolve().parents[3] / "shared"))
 Call = Callable[[], object]
 
 
@@ -60,105 +53,20 @@ def our_call(path: str, key: str, inputs: dict[str, Any], optimize: bool = False
     return partial(model if key == "serving_default" else model.signatures[key], **inputs)
 
 
-def start_up(load: Callable[[], Call]) -> tuple[float, float]:
-    """The seconds that loading takes, and those of the first call."""
-    start = time.perf_counter()
-    call = load()
-    loaded = time.perf_counter()
-    call()
-    return loaded - start, time.perf_counter() - loaded
-
-
-def life_cycle(name: str, ours: Callable[[], Call], theirs: Callable[[], Call]) -> Iterator[Row]:
-    runs = [(*start_up(ours), *start_up(theirs)) for _ in range(4)]
-    our_load, our_first, their_load, their_first = map(min, zip(*runs, strict=True))
-    yield Row(f"load: {name}", our_load, their_load)
-    yield Row(f"first call: {name}", our_first, their_first)
-    calls = ours(), theirs()
-    yield compare(f"steady call: {name}", *calls)
-    with ThreadPoolExecutor(2) as pool:
-
-        def in_two_threads(call: Call) -> None:
-            list(pool.map(lambda _: [call() for _ in range(10)], range(2)))
-
-        both = [partial(in_two_threads, call) for call in calls]
-        yield compare(f"20 calls in two threads: {name}", *both, rounds=5)
-
-
-def sample(name: str, spec: Any) -> np.ndarray:
-    shape = [size or 1 for size in spec.shape or ()]
-    if spec.dtype is not tfc.string:
-        return np.ones(shape, spec.dtype.numpy)
-    jpeg = tfc.ops.EncodeJpeg(np.full((32, 32, 3), 128, np.uint8)).item()
-    return np.full(shape, base64.urlsafe_b64encode(jpeg) if name == "images" else b"a/b", object)
-
-
-def published_models() -> Iterator[Row]:
-    """For each measure, the model on which tfcffi does worst."""
-    for kind, found in ("SavedModels", saved_models()), ("frozen graphs", frozen_graphs()):
-        models = [list(each) for each in found]
-        for measured in zip(*models, strict=True):
-            worst = min(measured, key=lambda row: row.ratio)
-            yield worst._replace(case=f"Worst of {len(models)} {kind}, {worst.case}")
-
-
-def saved_models() -> Iterator[Iterator[Row]]:
-    for file in sorted(SHARED.glob("models/*/saved_model.pb")):
-        path = str(file.parent)
-        signatures = tfc.SavedModel(path, lazy=True).signatures
-        key = "serving_default" if "serving_default" in signatures else next(iter(signatures))
-        inputs = {name: sample(name, spec) for name, spec in signatures[key].inputs.items()}
-        loaders = [partial(each, path, key, inputs) for each in (our_call, tensorflow_call)]
-        yield life_cycle(file.parent.name, *loaders)
-
-
-def frozen_graphs() -> Iterator[Iterator[Row]]:
-    for file in sorted([*SHARED.glob("models/*/frozen*.pb"), *SHARED.glob("models/*/*.pbtxt")]):
-        yield frozen_graph(file)
-
-
-def frozen_graph(file: Path) -> Iterator[Row]:
-    graph = tfc.Graph.load(file)
-    placeholders = [each.outputs[0] for each in graph if each.type == "Placeholder"]
-    feeds = {each.name: sample(each.name, each) for each in placeholders}
-    fetch = graph.operations[-1].outputs[0].name
-
-    def theirs() -> Call:
-        from google.protobuf import text_format
-
-        graph_def, contents = tf.compat.v1.GraphDef(), file.read_bytes()
-        if file.suffix == ".pbtxt":
-            text_format.Parse(contents, graph_def)
-        else:
-            graph_def.ParseFromString(contents)
-        with tf.Graph().as_default():
-            tf.graph_util.import_graph_def(graph_def, name="")
-            return partial(tf.compat.v1.Session().run, fetch, feeds)
-
-    def ours() -> Call:
-        return partial(tfc.Session(tfc.Graph.load(file)).run, fetch, feeds)
-
-    yield from life_cycle(file.parent.name, ours, theirs)
-
-
-def checkpoints(folder: Path) -> Iterator[Row]:
-    for name, count, size in ("100 small variables", 100, 64), ("64 MB", 4, 2**22):
-        ours = {f"v{n}": tfc.Variable(np.ones(size, np.float32)) for n in range(count)}
-        theirs = tf.train.Checkpoint(**{k: tf.Variable(v.numpy()) for k, v in ours.items()})
-        a, b = str(folder / "ours"), str(folder / "theirs")
-        saves = partial(tfc.Checkpoint.save, a, ours), partial(theirs.write, b)
-        yield compare(f"Checkpoint save, {name}", *saves, rounds=5)
-        restores = lambda a=a, ours=ours: tfc.Checkpoint(a).restore(ours), partial(theirs.read, b)
-        yield compare(f"Checkpoint restore, {name}", *restores, rounds=5)
-
-
-def show(path: str) -> Row:
-    ours = [sys.executable, "-m", "tfcffi", "show", path]
-    theirs = [Path(sys.executable).with_name("saved_model_cli"), "show", "--all", "--dir", path]
-    runs = [
-        partial(subprocess.run, each, capture_output=True, check=True) for each in (ours, theirs)
-    ]
-    return compare("`tfcffi show` against `saved_model_cli show --all`", *runs, rounds=2)
+def commands(path: str) -> Iterator[Row]:
+    ours, theirs = (
+        [sys.executable, "-m", "tfcffi"],
+        Path(sys.executable).with_name("saved_model_cli"),
+    )
+    row = f"x={[[1.0] * 32]}"
+    choice = ["--tag_set", "serve", "--signature_def", "serving_default", "--input_exprs", row]
+    for name, mine, options in ("show", [], ["--all"]), ("run", [row], choice):
+        runs = [
+            partial(subprocess.run, each, capture_output=True, check=True)
+            for each in ([*ours, name, path, *mine], [theirs, name, "--dir", path, *options])
+        ]
+        times = [min(timeit.repeat(each, number=1, repeat=2)) for each in runs]
+        yield Row(f"`tfcffi {name}` against `saved_model_cli {name}`", *times)
 
 
 def speed_table(folder: Path) -> Iterator[Row]:
@@ -183,11 +91,9 @@ def speed_table(folder: Path) -> Iterator[Row]:
         arguments = path, "serving_default", {"x": np.ones(shape, np.float32)}
         calls = our_call(*arguments, optimize), tensorflow_call(*arguments)
         yield compare(f"SavedModel call, {name}", *calls, target)
-    yield show(mlp)
+    yield from commands(mlp)
 
 
 def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         yield from speed_table(Path(folder))
-        yield from checkpoints(Path(folder))
-    yield from published_models()

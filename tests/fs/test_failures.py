@@ -162,6 +162,51 @@ def test_ctrl_c_ends_a_wait_for_stalled_storage():
     """)
 
 
+def test_ctrl_c_ends_a_request_that_has_stalled_on_a_runtime_thread():
+    run_python(
+        """
+        import os, signal, threading, time, pytest
+        from fsspec.implementations.memory import MemoryFileSystem
+        stalls, threads = False, set()
+        class Stalled(MemoryFileSystem):
+            def stall(self):
+                if stalls:
+                    threads.add(threading.current_thread())
+                    os.kill(os.getpid(), signal.SIGINT)
+                    time.sleep(600)
+            def cat_file(self, *arguments, **options):
+                self.stall()
+                return super().cat_file(*arguments, **options)
+            def put_file(self, *arguments, **options):
+                self.stall()
+                return super().put_file(*arguments, **options)
+        tfc.fs.register("stalled", Stalled())
+        tfc.fs.write("stalled://f", "old")
+        graph = tfc.Graph()
+        with graph.as_default():
+            contents = ops.ReadFile("stalled://f")
+        session = tfc.Session(graph)
+        def lines():
+            dataset = ops.TextLineDataset("stalled://f", "", 0)
+            dataset = ops.PrefetchDataset(dataset, 1, [tfc.string], [()])
+            return list(tfc.iterate(dataset))
+        def queued():
+            with tfc.Executor(asynchronous=True):
+                return ops.ReadFile("stalled://f").item()
+        write = tfc.function(lambda: ops.WriteFile("stalled://f", "new"))
+        # More stalls than the runtime has threads, so each must give its thread back.
+        for wait in [lambda: session.run(contents), lines, queued, write] * 2:
+            stalls = True
+            with pytest.raises(KeyboardInterrupt):
+                wait()
+            stalls = False
+        assert threads - {threading.main_thread()}
+        assert session.run(contents) == queued() == lines()[0].item() == b"old"
+    """,
+        timeout=60,
+    )
+
+
 def test_ctrl_c_at_any_moment_leaves_a_whole_file(tmp_path):
     result = run_python(f"""
         import fsspec, signal

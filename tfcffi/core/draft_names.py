@@ -9,10 +9,8 @@ import fcntl
 import functools
 import os
 import re
-import shutil
 import time
 from collections.abc import Callable
-from pathlib import Path
 from stat import S_ISDIR
 
 from tfcffi.core.caching import remember
@@ -29,7 +27,8 @@ _next_sweeps: dict[str, float] = {}
 def _this_machine() -> str:
     """Processes that agree on this share a kernel, and so see each other's locks."""
     try:
-        return Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
+        with open("/proc/sys/kernel/random/boot_id", "rb") as file:
+            return file.read(8).decode()
     except OSError:
         return os.urandom(4).hex()
 
@@ -82,6 +81,8 @@ def sweep_local(directory: str) -> None:
 
 
 def _remove_if_dead(directory: str, name: str) -> None:
+    import shutil
+
     path = os.path.join(directory, name)
     descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     try:

@@ -4,7 +4,6 @@ import contextlib
 import errno
 import io
 import os
-import shutil
 import stat
 from collections.abc import Iterator
 
@@ -99,6 +98,8 @@ class Draft:
 @contextlib.contextmanager
 def draft_folder(beside: str) -> Iterator[str]:
     """A new folder in the same directory as a path. What has its name at the end is deleted."""
+    import shutil
+
     now_and_then(sweep_local, os.path.dirname(beside))
     while True:
         name = draft_beside(beside)

@@ -1,6 +1,7 @@
 """Files and directories, on local paths and on every scheme that the runtime knows."""
 
 import bisect
+import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, NoReturn, Protocol
 
@@ -117,7 +118,9 @@ def _is_directory(path: AnyPath) -> bool | None:
 
 def exists(path: AnyPath) -> bool:
     """Whether there is a file or directory. Storage that cannot answer raises."""
-    return _is_directory(path) is not None
+    is_plain = type(path) is str and "://" not in path and "\0" not in path
+    # Python takes longer to build a stat result than the system takes to answer.
+    return (is_plain and os.access(path, os.F_OK)) or _is_directory(path) is not None
 
 
 def isdir(path: AnyPath) -> bool:

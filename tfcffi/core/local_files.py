@@ -1,7 +1,6 @@
 """The `files.Backend` for local paths: the operating system's own calls."""
 
 import os
-import shutil
 from stat import S_ISDIR
 
 from tfcffi import errors
@@ -43,9 +42,11 @@ def stat(path: str) -> tuple[int, int, bool]:
 
 
 def rmtree(path: str) -> None:
+    import shutil
+
     # The runtime's own walk would empty the directories that links point to.
     name = path.rstrip("/")
     if S_ISDIR(os.lstat(name).st_mode):
         shutil.rmtree(name)
     else:
-        os.remove(path if path == name or not os.path.islink(name) else name)
+        os.remove(name)

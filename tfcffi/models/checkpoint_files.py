@@ -3,7 +3,6 @@
 import os
 import posixpath
 import re
-import shutil
 import weakref
 from typing import Any
 
@@ -109,6 +108,7 @@ def literal_prefix(prefix: str, user: object) -> str:
     """A name for `prefix` that the runtime cannot take for a glob, valid while `user` lives."""
     if ("[" not in prefix and "\\" not in prefix) or not uris.local_path(prefix):
         return prefix
+    import shutil
     import tempfile
 
     links, creator = tempfile.mkdtemp(prefix="tfcffi-"), os.getpid()

@@ -58,6 +58,8 @@ class Reader:
                 if revision_of(index) == revision or not retries_left:
                     raise blame(error, f"Cannot read {self._file('.index')}") from None
                 continue
+            if self._wait is in_background:  # Only a local index stays readable once replaced.
+                self.specs()
             self._hold_data_open()
             if revision_of(index) == revision:
                 break
