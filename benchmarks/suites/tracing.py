@@ -1,11 +1,13 @@
-"""Traced functions, control flow and input pipelines."""
+"""Calling and tracing functions."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from harness import Row, compare
+from harness import Growth, Row, compare, growth
+from suites.training import OURS, Library, Work, chain, normal, side_by_side
 
 import tfcffi as tfc
 from tfcffi import ops
@@ -20,16 +22,89 @@ def _mlp(relu: Any, weights: list[Any]) -> Any:
     return forward
 
 
-def _counting(while_loop: Any) -> Any:
-    return lambda n: while_loop(lambda i, s: i < n, lambda i, s: (i + 1, s + i), (0, 0))
+def method(library: Library) -> Work:
+    class Model:
+        double = library.function(lambda self, x: x + x)
+
+    model, x = Model(), library.tensor(normal(4))
+    return lambda: model.double(x)
 
 
-def rows() -> Iterator[Row]:
+def concrete(library: Library) -> Work:
+    x = library.tensor(normal(4))
+    return functools.partial(library.concrete(library.function(lambda x: x + x), x), x)
+
+
+def compiled(library: Library) -> Work:
+    function = library.function(chain(library, 10), jit_compile=True)
+    return functools.partial(function, library.tensor(normal(4)))
+
+
+def counter(library: Library) -> Work:
+    count = library.api.Variable(0.0)
+
+    def increment() -> None:
+        count.assign_add(1.0)
+
+    return library.function(increment)
+
+
+def many_arguments(library: Library, count: int = 100) -> Work:
+    values = [library.tensor(normal(4)) for _ in range(count)]
+    return functools.partial(library.function(lambda values: values), values)
+
+
+def many_captures(library: Library, count: int = 100) -> Work:
+    variables = [library.api.Variable(normal(4)) for _ in range(count)]
+    return library.function(lambda: [each * 2 for each in variables])
+
+
+def many_shapes(library: Library, count: int = 200) -> Work:
+    function = library.function(chain(library, 6))
+    values = [library.tensor(normal(size + 1)) for size in range(count)]
+    for value in values:
+        function(value)
+    return lambda: [*map(function, values)]
+
+
+def first_call(library: Library, length: int = 100) -> Work:
+    return lambda: library.function(chain(library, length))(library.tensor(normal(4)))
+
+
+def tracing_ops(length: int) -> Work:
+    return lambda: tfc.function(chain(OURS, length)).concrete(tfc.Spec((4,)))
+
+
+def nested_calls(library: Library, depth: int = 5) -> Work:
+    def trace_and_call() -> Any:
+        function = library.tanh
+        for _ in range(depth):
+            function = library.function(lambda x, inner=function: inner(x) * x)
+        return function(library.tensor(normal(4)))
+
+    return trace_and_call
+
+
+CASES = {
+    "Call of a traced method": method,
+    "Call of a concrete function": concrete,
+    "Call of a compiled function": compiled,
+    "Traced call that adds to a variable": counter,
+    "Traced call with 100 arguments": many_arguments,
+    "Traced call with 100 captures": many_captures,
+}
+
+
+def rows() -> Iterator[Row | Growth]:
     small = np.ones((2, 2), np.float32)
     a, A = tfc.tensor(small), tf.constant(small)
     ours = tfc.function(lambda x: x + x)
     theirs = tf.function(lambda x: x + x)
     yield compare("Call of a one-op traced function", lambda: ours(a), lambda: theirs(A), 5)
+    whole = tfc.Function.from_function_def(ours.concrete(a).to_function_def())
+    yield compare(
+        "The same, run by the runtime as a function", lambda: whole(a), lambda: theirs(A), 5
+    )
     yield compare("The same, given an array", lambda: ours(small), lambda: theirs(small))
 
     fixed = tfc.function(lambda x: x + x, signature=[tfc.Spec((None, 2))])
@@ -64,22 +139,15 @@ def rows() -> Iterator[Row]:
         3,
         names,
     )
-    loop, LOOP = _counting(tfc.while_loop), _counting(tf.while_loop)
-    n, N = tfc.tensor(1000), tf.constant(1000)
-    yield compare(
-        "Tracing a loop",
-        lambda: tfc.function(loop).concrete(n),
-        lambda: tf.function(LOOP, autograph=False).get_concrete_function(N),
-        3,
-    )
-    traced, TRACED = tfc.function(loop), tf.function(LOOP)
-    yield compare("Traced loop, 1,000 steps", lambda: traced(n), lambda: TRACED(N))
-    yield compare("Eager loop, 1,000 steps", lambda: loop(n), lambda: LOOP(N), rounds=3)
-
-    numbers, NUMBERS = ops.RangeDataset(0, 1000, 1, [tfc.int64], [()]), tf.data.Dataset.range(1000)
-    yield compare(
-        "Iterating 1,000 elements",
-        lambda: list(tfc.iterate(numbers)),
-        lambda: list(NUMBERS),
-        rounds=3,
-    )
+    yield from (side_by_side(*case) for case in CASES.items())
+    yield side_by_side("Traced calls with 200 shapes in turn", many_shapes, rounds=3)
+    yield side_by_side("First call of 100 ops", first_call, rounds=3)
+    yield side_by_side("First call of five nested functions", nested_calls, rounds=3)
+    yield growth("Tracing, ops", tracing_ops, 1000)
+    for case, make, size in (
+        ("Traced call, arguments", many_arguments, 100),
+        ("Traced call, captures", many_captures, 100),
+        ("Traced calls, cached shapes", many_shapes, 50),
+        ("First call, nested functions", nested_calls, 3),
+    ):
+        yield growth(case, functools.partial(make, OURS), size)

@@ -1,4 +1,4 @@
-"""Tapes, gradients through traces, and whole training steps."""
+"""Whole training steps. `Library` serves the other suites on tracing and gradients too."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from harness import Row, compare
+from harness import Growth, Row, compare, growth
 
 import tfcffi as tfc
 from tfcffi import ops
@@ -18,6 +18,8 @@ class Library(NamedTuple):
     """What the cases need, each as its library's users would write it."""
 
     api: Any
+    function: Work
+    concrete: Work
     tensor: Work
     total: Work
     mean: Work
@@ -31,6 +33,8 @@ class Library(NamedTuple):
 
 OURS = Library(
     tfc,
+    tfc.function,
+    lambda function, *arguments: function.concrete(*arguments),
     tfc.tensor,
     lambda x: x.sum(),
     lambda x: x.mean(),
@@ -43,6 +47,8 @@ OURS = Library(
 )
 THEIRS = Library(
     tf,
+    functools.partial(tf.function, autograph=False),  # AutoGraph would add to its time.
+    lambda function, *arguments: function.get_concrete_function(*arguments),
     tf.constant,
     tf.reduce_sum,
     tf.reduce_mean,
@@ -59,48 +65,15 @@ def normal(*shape: int) -> np.ndarray:
     return np.random.default_rng(0).normal(0, 0.1, shape).astype(np.float32)
 
 
-def gradient_of(library: Library, loss: Work, *shapes: tuple[int, ...]) -> Work:
-    inputs = [library.tensor(normal(*shape)) for shape in shapes]
+def chain(library: Library, length: int) -> Work:
+    """A function of `length` small ops."""
 
-    def gradient() -> Any:
-        with library.api.GradientTape() as tape:
-            tape.watch(inputs[0])
-            result = loss(*inputs)
-        return tape.gradient(result, inputs[0])
-
-    return gradient
-
-
-def three_ops(library: Library, traced: bool = False) -> Work:
-    def loss(a: Any, b: Any) -> Any:
-        return library.total(a @ b * a)
-
-    return gradient_of(library, library.api.function(loss) if traced else loss, (2, 2), (2, 2))
-
-
-def long_chain(library: Library) -> Work:
-    def loss(x: Any) -> Any:
-        for _ in range(500):
+    def apply(x: Any) -> Any:
+        for _ in range(length // 2):
             x = library.tanh(x * 1.1)
         return x
 
-    return gradient_of(library, loss, (4,))
-
-
-def recurrence(library: Library) -> Work:
-    @library.api.function
-    def loss(w: Any, x: Any) -> Any:
-        def step(i: Any, state: Any) -> Any:
-            return i + 1, library.tanh(state @ w)
-
-        return library.api.while_loop(lambda i, _: i < 100, step, (0, x))[1]
-
-    return gradient_of(library, loss, (16, 16), (8, 16))
-
-
-def custom(library: Library) -> Work:
-    halved = library.api.custom_gradient(lambda x: (library.tanh(x), lambda g: g * 0.5))
-    return gradient_of(library, halved, (4,))
+    return apply
 
 
 def training(library: Library, model: Work, shapes: list[Any], batch: Any) -> tuple[Work, Any]:
@@ -138,46 +111,27 @@ def convolutional(library: Library) -> tuple[Work, Any]:
     return training(library, model, shapes, (32, 28, 28, 1))
 
 
-def embedding(library: Library, is_sparse: bool) -> tuple[Work, Any]:
-    """Three lookups in a table of 25 MB. TensorFlow's gradient holds only the rows."""
-    table = library.api.Variable(normal(100_000, 64))
+def embedding(library: Library, size: int = 100_000, batch: int = 256) -> tuple[Work, Any]:
+    """Three lookups in a table. TensorFlow's step is its sparse one, with IndexedSlices."""
+    table = library.api.Variable(normal(size, 64))
 
-    def loss(rows: list[Any]) -> Any:
-        return library.total(library.tanh(rows[0] * rows[1] + rows[2]))
-
-    def their_step(*batches: Any) -> None:
-        with tf.GradientTape() as tape:
-            result = loss([tf.gather(table, ids) for ids in batches])
-        g = tape.gradient(result, table)
-        if is_sparse:
-            table.scatter_sub(tf.IndexedSlices(g.values * 0.01, g.indices))
+    def step(*batches: Any) -> None:
+        with library.api.GradientTape() as tape:
+            a, b, c = (table[ids] if library is OURS else tf.gather(table, ids) for ids in batches)
+            loss = library.total(library.tanh(a * b + c))
+        g = tape.gradient(loss, table)
+        if library is OURS:
+            table.assign_sub(0.01 * g)
         else:
-            table.assign_sub(tf.convert_to_tensor(g) * 0.01)
+            table.scatter_sub(tf.IndexedSlices(0.01 * g.values, g.indices))
 
-    def dense_step(*batches: Any) -> None:
-        with tfc.GradientTape() as tape:
-            result = loss([table[ids] for ids in batches])
-        table.assign_sub(tape.gradient(result, table) * 0.01)
-
-    def sparse_step(*batches: Any) -> None:
-        with tfc.GradientTape() as tape:
-            rows = [ops.ResourceGather(table, ids, table.dtype) for ids in batches]
-            result = loss(rows)
-        for ids, g in zip(batches, tape.gradient(result, rows), strict=True):
-            ops.ResourceScatterSub(table, ids, g * 0.01)
-
-    step = their_step if library is THEIRS else sparse_step if is_sparse else dense_step
-    return step, [*map(library.tensor, np.random.default_rng(0).integers(0, 100_000, (3, 256)))]
-
-
-def every_row(library: Library) -> Work:
-    return gradient_of(library, lambda x: [x[at] for at in range(100)], (100, 1024))
+    return step, [*map(library.tensor, np.random.default_rng(0).integers(0, size, (3, batch)))]
 
 
 def stepping(problem: Work, traced: bool) -> Work:
     def prepare(library: Library) -> Work:
         step, batch = problem(library)
-        step = library.api.function(step) if traced else step
+        step = library.function(step) if traced else step
         return lambda: step(*batch)
 
     return prepare
@@ -185,18 +139,10 @@ def stepping(problem: Work, traced: bool) -> Work:
 
 def tracing(library: Library) -> Work:
     step, batch = mlp(library)
-    if library is OURS:
-        return lambda: tfc.function(step).concrete(*batch)
-    return lambda: tf.function(step).get_concrete_function(*batch)
+    return lambda: library.concrete(library.function(step), *batch)
 
 
 CASES = [
-    ("Tape and gradient over three small ops", three_ops, 4),
-    ("Tape and gradient over 1,000 small ops", long_chain, 0.95),
-    ("Gradient across a traced call", lambda library: three_ops(library, traced=True), 0.95),
-    ("Gradient across a traced loop of 100 passes", recurrence, 0.95),
-    ("Gradient through each of 100 rows", every_row, 0.95),
-    ("Custom gradient", custom, 0.95),
     ("Training step, small MLP, eager", stepping(mlp, traced=False), 3),
     ("Training step, small MLP, traced", stepping(mlp, traced=True), 2),
     ("Tracing that step", tracing, 3),
@@ -206,16 +152,26 @@ CASES = [
     ("Training step, convolutional, traced", stepping(convolutional, traced=True), 0.95),
     *(
         (
-            f"Training step, embedding, {update} update, {'traced' if traced else 'eager'}",
-            stepping(functools.partial(embedding, is_sparse=update == "sparse"), traced),
+            f"Training step, embedding, {3 * batch:,} lookups, {'traced' if traced else 'eager'}",
+            stepping(functools.partial(embedding, batch=batch), traced),
             0.95,
         )
-        for update in ("dense", "sparse")
+        for batch in (256, 4096)
         for traced in (False, True)
     ),
 ]
 
 
-def rows() -> Iterator[Row]:
-    for case, prepare, target in CASES:
-        yield compare(case, prepare(OURS), prepare(THEIRS), target)
+def side_by_side(case: str, prepare: Work, target: float = 0.95, rounds: int = 15) -> Row:
+    """The work that `prepare(library)` gives, for each library."""
+    return compare(case, prepare(OURS), prepare(THEIRS), target, rounds=rounds)
+
+
+def rows() -> Iterator[Row | Growth]:
+    for case in CASES:
+        yield side_by_side(*case)
+    yield growth(
+        "Embedding step, rows of the table",
+        lambda size: stepping(functools.partial(embedding, size=size), traced=False)(OURS),
+        50_000,
+    )

@@ -436,12 +436,24 @@ def test_a_slice_has_a_gradient_at_every_rank(rank, is_rank_known):
     assert_same(slope(tfc.tensor(expected)), expected)
 
 
-@pytest.mark.parametrize("is_custom", [False, True])
-def test_a_jacobian_of_many_elements_is_put_together_in_order(is_custom):
-    through_numpy = tfc.custom_gradient(lambda y: (y * 2, lambda g: g.numpy() * 2))
+DOUBLINGS = {
+    "ops": lambda y: y * 2,
+    "numpy": tfc.custom_gradient(lambda y: (y * 2, lambda g: g.numpy() * 2)),
+    "call": tfc.function(lambda y: tfc.function(lambda z: z * 2)(y)),
+    "compiled": tfc.function(lambda y: y * 2, jit_compile=True),
+    "mark": tfc.function(tfc.custom_gradient(lambda y: (y * 2, lambda g: g * 2))),
+    "branch": tfc.function(lambda y: tfc.cond(y.sum() < 1e9, lambda: y * 2, lambda: y)),
+    "loop": tfc.function(
+        lambda y: tfc.while_loop(lambda i, _: i < 1, lambda i, z: (i + 1, z + y), (0, y))[1]
+    ),
+}
+
+
+@pytest.mark.parametrize("double", DOUBLINGS.values(), ids=DOUBLINGS)
+def test_a_jacobian_of_many_elements_is_put_together_in_order(double):
     random = np.random.default_rng(0)
     x, w = tfc.Variable(random.normal(size=(2, 3))), random.normal(size=(3, 40))
     with tfc.GradientTape(persistent=True) as tape:
-        y = through_numpy(x @ w) if is_custom else x @ w * 2
+        y = double(x @ w)
     assert_same(tape.batch_jacobian(y, x), [2 * w.T] * 2, rtol=1e-12)
     assert_same(tape.jacobian(y, x), np.einsum("ab,kj->ajbk", np.eye(2), 2 * w), rtol=1e-12)

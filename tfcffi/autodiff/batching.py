@@ -1,6 +1,7 @@
 """Runs the ops of one backward pass on many gradients at once."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from tfcffi.dispatch.values import Operand, Value
 
 _MOST_BROADCAST_AXES = 5
 _UNKNOWN_SIZE = 64
+_CONTROL_FLOW = re.compile("(If|Case|While)$|TensorList")
 
 
 class Batch(Operators, Value):
@@ -151,6 +153,13 @@ _MEASURES: dict[str, Callable[[Any], Any]] = {
 }
 
 
+def _can_inline(function: Any) -> bool:
+    """Whether this is a function whose ops can take batches one after another."""
+    if function is None or function.is_stateful or function.is_compiled:
+        return False
+    return not any(map(_CONTROL_FLOW.search, function.op_types))
+
+
 class BatchScope(Scope):
     """Applies each op in `inner`, to all `count` values of any Batch among its inputs."""
 
@@ -166,6 +175,9 @@ class BatchScope(Scope):
             inputs = inner.with_literals(op, inputs) or op.convert(inputs, self)
         if Batch not in map(type, inputs):
             return inner.apply(op, inputs, name)
+        if _can_inline(function := op.schema.function):
+            outputs = function.replay(inputs)  # type: ignore[union-attr]
+            return op.typed(tuple([each.dtype for each in inputs])).pack(outputs)
         with using(inner):
             if op.name in _MEASURES:
                 dtype = op.attrs.get("out_type", dtypes.int32)

@@ -186,4 +186,5 @@ def apply_differentiably(
         return result, flatten(result), _refusing_rule(str(error))
     outputs = form.forward(inputs, name)
     typed = op.typed(tuple([each.dtype for each in inputs]))
-    return typed.pack(outputs[: len(typed.output_dtypes)]), outputs, Rule(form.backward)
+    rule = Rule(form.backward, is_built_in=type(form) is _Call)
+    return typed.pack(outputs[: len(typed.output_dtypes)]), outputs, rule

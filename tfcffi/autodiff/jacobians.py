@@ -18,9 +18,9 @@ _FIRST_PASSES, _MOST_ELEMENTS = 16, 2**22
 
 
 def _takes_batches(record: Record) -> bool:
-    """A user's rule may need real tensors, and lists and functions cannot be stacked."""
+    """A user's rule may need real tensors, and tensor lists cannot be stacked."""
     is_plain = all(each.dtype is not dtypes.variant for each in (*record.inputs, *record.outputs))
-    return bool(record.rule and record.rule.is_built_in and is_plain and not record.op.functions)
+    return bool(record.rule and record.rule.is_built_in and is_plain)
 
 
 class Jacobians:

@@ -63,7 +63,8 @@ class Forward:
 class Rule(NamedTuple):
     """`differentiate(forward, *output_gradients)` gives a gradient or None for each input.
 
-    It may leave off trailing Nones. Without it, the op's outputs count as constants.
+    It may leave off trailing Nones. Without it, the op's outputs count as constants. One that
+    `is_built_in` does nothing with the gradients but apply ops to them.
     """
 
     differentiate: Callable[..., Sequence[Any]] | None

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tfcffi import ops
-from tfcffi.capi import ffi, lib
 from tfcffi.core import dtypes
 from tfcffi.dispatch.op import Op
 from tfcffi.dispatch.scope import current_scope, using
@@ -25,9 +24,6 @@ from tfcffi.tracing.trace import Trace, is_value, spec_of
 _SEQUENCES = list, tuple
 _EAGER = Number, Tensor
 _CONDITION = "The loop's condition"
-_BOOL, _NULL = dtypes.bool_.number, ffi.NULL
-_read_rank, _read_bytes, _new = lib.tfcffi_handle_shape, lib.tfcffi_handle_to_bytes, ffi.new
-_BYTE = ffi.typeof("char *")
 
 
 def _predicate(value: Any, what: str) -> Any:
@@ -47,16 +43,10 @@ def _predicate(value: Any, what: str) -> Any:
 
 def _truth(value: Any, what: str) -> Any:
     """A predicate as a bool if it is known now, and otherwise as a symbolic scalar."""
-    kind = type(value)
-    if kind is Number and type(truth := value._payload) is bool:
-        return truth
-    # Reading a ready scalar through NumPy would take a fifth of a short step's time.
-    if kind is Tensor and not value._kind.pending and not _read_rank(value._handle, _NULL, 0):
-        byte = _new(_BYTE)
-        if not _read_bytes(value._handle, _BOOL, byte):
-            return byte[0] != b"\0"
-    if kind is bool:
+    if type(value) is bool:
         return value
+    if type(value) in _EAGER and value._kind.dtype is dtypes.bool_ and value.shape == ():
+        return value.item()
     with _scope_of([value]):
         value = _predicate(value, what)
     return bool(value) if type(value) is Tensor else value

@@ -38,7 +38,7 @@ def _beside(number: Tensor, other: Any) -> Any:
     if kind is Number:
         return other._payload if other._kind is number._kind else None
     if kind is Tensor and other._kind is number._kind and other.shape == ():
-        other = other._view().item()
+        other = other.item()
     elif kind is not int and not (is_float and kind is float):
         return None
     if is_float:

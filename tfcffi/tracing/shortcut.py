@@ -9,9 +9,9 @@ from typing import Any
 from tfcffi.dispatch.op import Op
 from tfcffi.dispatch.scope import Scope
 from tfcffi.dispatch.typed_op import flatten
+from tfcffi.dispatch.values import literal_key
 from tfcffi.eager import plan
 from tfcffi.eager.context import Context
-from tfcffi.eager.creation import literal_key
 from tfcffi.eager.tensor import Tensor
 from tfcffi.graph import rewriting
 from tfcffi.graph.bodies import Body, needed
@@ -22,6 +22,9 @@ _ON_VARIABLES = {f"{what}VariableOp" for what in ("Read", "Assign", "AssignAdd",
 _MOST_OPS = 5
 # On larger values, fusing ops and running them side by side can pay.
 _MOST_ELEMENTS = 4096
+# The runtime frees a function's kernels with it, but keeps those of single ops for good.
+_MOST_KERNELS = 1024
+_kernels: set[tuple[Any, ...]] = set()
 
 
 class Shortcut:
@@ -77,6 +80,10 @@ def shortcut_for(body: Body) -> Shortcut | None:
         return None
     if len(steps) > 1 and not all(_is_small([*each.inputs, *each.outputs]) for each in steps):
         return None
+    new = {(each.type, *each.op.encoded.items()) for each in steps} - _kernels
+    if len(_kernels) + len(new) > _MOST_KERNELS:
+        return None
+    _kernels.update(new)
     return Shortcut(body, constants, steps)
 
 

@@ -15,9 +15,8 @@ from tfcffi.dispatch import scope, seeds
 from tfcffi.dispatch.op import Op
 from tfcffi.dispatch.preconditions import variable_layout
 from tfcffi.dispatch.typed_op import TypedOp
-from tfcffi.dispatch.values import SHORT_LIST, as_value
+from tfcffi.dispatch.values import SHORT_LIST, as_value, literal_key
 from tfcffi.eager import resources
-from tfcffi.eager.creation import literal_key
 from tfcffi.errors import InvalidArgumentError
 from tfcffi.graph import definitions, nest
 from tfcffi.graph.bodies import Body
