@@ -18,11 +18,11 @@ from tfcffi.graph.function import Function
 from tfcffi.graph.operation import Operation, Output
 from tfcffi.graph.spec import Spec, common_shape
 from tfcffi.tracing.deferred import realized
-from tfcffi.tracing.numbers import Number, loop_value
+from tfcffi.tracing.numbers import Bool, Float, Int, loop_value
 from tfcffi.tracing.trace import Trace, is_value, spec_of
 
 _SEQUENCES = list, tuple
-_EAGER = Number, Tensor
+_EAGER = frozenset({Tensor, Int, Float, Bool})
 _CONDITION = "The loop's condition"
 
 
@@ -180,7 +180,7 @@ class _Loop:
         kinds = [getattr(each, "_kind", None) for each in flat]
         while True:  # This is `test` and `step`, less the calls that a plain step has no need of.
             going = cond(*(flat if is_flat else self._nested(flat)))
-            if type(going) is not Number or going._payload is not True:
+            if type(going) is not Bool or going._payload is not True:
                 going = _truth(going, _CONDITION)
                 if going is not True:
                     return flat, going

@@ -9,7 +9,8 @@ from tfcffi.eager.context import Context, default_context
 from tfcffi.eager.scope import EagerScope
 from tfcffi.eager.tensor import Tensor
 
-_store_handle = vars(Tensor)["_handle"].__set__
+# Subclasses hide these slots.
+_store_handle, _store_shape = (vars(Tensor)[name].__set__ for name in ("_handle", "_shape"))
 _lock = threading.RLock()
 
 
@@ -41,8 +42,6 @@ class Deferred(Tensor):
     def __repr__(self) -> str:
         return repr(realized(self))
 
-    __hash__ = object.__hash__
-
 
 def realized(value: Any) -> Any:
     """`value` itself, which from now on is not deferred."""
@@ -61,6 +60,7 @@ def _realize(value: Deferred) -> None:
     handle = made._handle
     del made._handle  # First, so that Ctrl-C cannot leave the handle with two owners.
     _store_handle(value, handle)
+    _store_shape(value, value._shape)
     value._kind = made._kind
     value.__class__ = Tensor  # type: ignore[assignment]
 

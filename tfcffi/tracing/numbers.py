@@ -20,90 +20,15 @@ _LOWEST, _HIGHEST = -(2**31), 2**31 - 1
 _SMALLEST, _LARGEST = 2.0**-125, 2.0**127
 # Scaling by this and taking the difference away rounds a double to 24 bits (Veltkamp's split).
 _SPLITTER = 2.0**29 + 1
-_allocate = object.__new__
-_BOOL = dtypes.bool_
-
-
-def _float32(value: float) -> float | None:
-    """`value` rounded as a kernel would, or None if only the kernel can tell."""
-    if _SMALLEST < abs(value) < _LARGEST or not value:
-        scaled = value * _SPLITTER
-        return scaled - (scaled - value)
-    return None
-
-
-def _beside(number: Tensor, other: Any) -> Any:
-    """The other operand as a Python number of the same dtype, or None."""
-    kind, is_float = type(other), type(number._payload) is float
-    if kind is Number:
-        return other._payload if other._kind is number._kind else None
-    if kind is Tensor and other._kind is number._kind and other.shape == ():
-        other = other.item()
-    elif kind is not int and not (is_float and kind is float):
-        return None
-    if is_float:
-        return _float32(other) if abs(other) < 2**53 else None
-    return other if _LOWEST <= other <= _HIGHEST else None
-
-
-def _operator(name: str, compute: Callable[[Any, Any], Any], *types: type) -> Any:
-    """The method that uses `compute` on numbers of these types, and the kernel for all else."""
-    by_kernel = getattr(Tensor, name)
-    takes_ints, takes_floats = int in types, float in types
-
-    def method(self: Tensor, other: Any) -> Any:
-        own, scope, kind = self._payload, active_scope(), self._kind
-        if type(scope) is not EagerScope or scope.settings.device:
-            return by_kernel(self, other)
-        operand = other._payload if type(other) is Number and other._kind is kind else other
-        if takes_floats and type(operand) is float is type(own):
-            operand = _float32(operand)
-        elif not (takes_ints and type(operand) is int is type(own) and abs(operand) < 2**31):
-            operand = _beside(self, other) if type(own) in types else None
-        if operand is None:
-            return by_kernel(self, other)
-        try:
-            result = compute(own, operand)
-        except ZeroDivisionError:
-            return by_kernel(self, other)
-        if type(result) is int:
-            if not _LOWEST <= result <= _HIGHEST:
-                return by_kernel(self, other)
-        elif type(result) is bool:
-            kind = kind.context._kinds.get(_BOOL) or kind.context._kind(_BOOL)
-        elif (result := _float32(result)) is None:
-            return by_kernel(self, other)
-        number = _allocate(Number)
-        number._payload, number._kind, number._shape = result, kind, ()
-        return number
-
-    return method
-
-
-def _pair(name: str, *types: type) -> tuple[Any, Any]:
-    compute = getattr(operator, name)
-    reflected = _operator(f"__r{name}__", lambda own, other: compute(other, own), *types)
-    return _operator(f"__{name}__", compute, *types), reflected
+_BOOL, _allocate = dtypes.bool_, object.__new__
+_Compute = Callable[[Any, Any], Any]
 
 
 class Number(Deferred):
-    """An int32, float32 or bool scalar, whose `_payload` is its value."""
+    """A scalar whose `_payload` is its value. Its operators leave every hard case to the kernel."""
 
     __slots__ = ()
-
-    # A double holds enough digits that rounding its result again gives float32's own.
-    __add__, __radd__ = _pair("add", int, float)
-    __sub__, __rsub__ = _pair("sub", int, float)
-    __mul__, __rmul__ = _pair("mul", int, float)
-    __truediv__, __rtruediv__ = _pair("truediv", float)
-    __floordiv__, __rfloordiv__ = _pair("floordiv", int)
-    __mod__, __rmod__ = _pair("mod", int)
-    __and__, __or__ = (_operator(n, getattr(operator, n), int, bool) for n in ("__and__", "__or__"))
-    __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = (
-        _operator(f"__{name}__", getattr(operator, name), int, float)
-        for name in ("lt", "le", "gt", "ge", "eq", "ne")
-    )
-    __hash__ = object.__hash__
+    _shape = ()  # type: ignore[misc]
 
     def item(self) -> Any:
         return self._payload
@@ -115,16 +40,146 @@ class Number(Deferred):
         return from_array(context, np.array(self._payload, self.dtype.numpy), self.dtype)
 
 
-_DTYPES = {int: dtypes.int32, float: dtypes.float32, bool: _BOOL}
+def _exact(value: Any, kind: type) -> Any:
+    """A Python number as an input of an op on Numbers that hold this type, or None if in doubt."""
+    if kind is int:
+        return value if type(value) is int and _LOWEST <= value <= _HIGHEST else None
+    if kind is bool:
+        return value if type(value) is bool else None
+    if type(value) is not float and not (type(value) is int and abs(value) < 2**53):
+        return None
+    if value and not _SMALLEST < abs(value) < _LARGEST:
+        return None
+    scaled = value * _SPLITTER
+    return scaled - (scaled - value)
+
+
+def _operand(number: Tensor, other: Any) -> Any:
+    """What is beside a number, as `_exact` gives it."""
+    if isinstance(other, Tensor):
+        if other._kind is not number._kind or other.shape != ():
+            return None
+        other = other.item()
+    return _exact(other, type(number._payload))
+
+
+def _on_ints(name: str, compute: _Compute) -> Any:
+    by_kernel = getattr(Tensor, name)
+
+    def method(self: Tensor, other: Any) -> Any:
+        scope, kind = active_scope(), self._kind
+        if type(other) is int and _LOWEST <= other <= _HIGHEST:
+            operand = other
+        elif type(other) is Int and other._kind is kind:
+            operand = other._payload
+        elif (operand := _operand(self, other)) is None:
+            return by_kernel(self, other)
+        if type(scope) is EagerScope and not scope.settings.device:
+            try:
+                result = compute(self._payload, operand)
+            except ZeroDivisionError:
+                return by_kernel(self, other)
+            if _LOWEST <= result <= _HIGHEST:
+                number = _allocate(Int)
+                number._payload, number._kind = result, kind
+                return number
+        return by_kernel(self, other)
+
+    return method
+
+
+def _on_floats(name: str, compute: _Compute) -> Any:
+    """A double holds enough digits that rounding its result again gives float32's own."""
+    by_kernel = getattr(Tensor, name)
+
+    def method(self: Tensor, other: Any) -> Any:
+        scope = active_scope()
+        if type(other) is float and _SMALLEST < other < _LARGEST:
+            scaled = other * _SPLITTER
+            operand = scaled - (scaled - other)
+        elif type(other) is Float and other._kind is self._kind:
+            operand = other._payload
+        elif (operand := _operand(self, other)) is None:
+            return by_kernel(self, other)
+        if type(scope) is EagerScope and not scope.settings.device:
+            try:
+                result = compute(self._payload, operand)
+            except ZeroDivisionError:
+                return by_kernel(self, other)
+            if _SMALLEST < result < _LARGEST or _SMALLEST < -result < _LARGEST or not result:
+                scaled, number = result * _SPLITTER, _allocate(Float)
+                number._payload = scaled - (scaled - result)
+                number._kind = self._kind
+                return number
+        return by_kernel(self, other)
+
+    return method
+
+
+def _to_bool(name: str, compute: _Compute) -> Any:
+    by_kernel = getattr(Tensor, name)
+
+    def method(self: Tensor, other: Any) -> Any:
+        scope, context = active_scope(), self._kind.context
+        if type(other) is int is type(self._payload) and _LOWEST <= other <= _HIGHEST:
+            operand = other
+        elif (operand := _operand(self, other)) is None:
+            return by_kernel(self, other)
+        if type(scope) is not EagerScope or scope.settings.device:
+            return by_kernel(self, other)
+        number = _allocate(Bool)
+        number._payload = compute(self._payload, operand)
+        number._kind = context._kinds.get(_BOOL) or context._kind(_BOOL)
+        return number
+
+    return method
+
+
+def _pair(make: Callable[[str, _Compute], Any], name: str) -> tuple[Any, Any]:
+    compute = getattr(operator, name)
+    return make(f"__{name}__", compute), make(f"__r{name}__", lambda x, y: compute(y, x))
+
+
+class Bool(Number):
+    __slots__ = ()
+    __and__, __or__ = _to_bool("__and__", operator.and_), _to_bool("__or__", operator.or_)
+
+
+class _Ordered(Number):
+    __slots__ = ()
+    __hash__ = object.__hash__
+    __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = (
+        _to_bool(f"__{name}__", getattr(operator, name))
+        for name in ("lt", "le", "gt", "ge", "eq", "ne")
+    )
+
+
+class Int(_Ordered):
+    __slots__ = ()
+    __add__, __radd__ = _pair(_on_ints, "add")
+    __sub__, __rsub__ = _pair(_on_ints, "sub")
+    __mul__, __rmul__ = _pair(_on_ints, "mul")
+    __floordiv__, __rfloordiv__ = _pair(_on_ints, "floordiv")
+    __mod__, __rmod__ = _pair(_on_ints, "mod")
+
+
+class Float(_Ordered):
+    __slots__ = ()
+    __add__, __radd__ = _pair(_on_floats, "add")
+    __sub__, __rsub__ = _pair(_on_floats, "sub")
+    __mul__, __rmul__ = _pair(_on_floats, "mul")
+    __truediv__, __rtruediv__ = _pair(_on_floats, "truediv")
+
+
+_CLASSES = {int: (Int, dtypes.int32), float: (Float, dtypes.float32), bool: (Bool, _BOOL)}
 
 
 def loop_value(value: Any) -> Any:
     """What a loop's functions get for a first value: a tensor, whatever was given."""
-    kind = type(value)
-    if kind in _DTYPES and is_plain(active_scope()):
-        exact = _float32(value) if kind is float else value
-        if exact is not None and _LOWEST <= exact <= _HIGHEST:
-            number, context = _allocate(Number), current_context()
-            number._payload, number._kind, number._shape = exact, context._kind(_DTYPES[kind]), ()
+    if type(value) in _CLASSES and is_plain(active_scope()):
+        kind, dtype = _CLASSES[type(value)]
+        if (exact := _exact(value, type(value))) is not None:
+            number = _allocate(kind)
+            number._payload, number._kind = exact, current_context()._kind(dtype)
             return number
     return own_value(value)
