@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfcffi import ops
-from tfcffi.autodiff.values import joined, known, product, shape_of
+from tfcffi.autodiff.values import cast, joined, known, product, shape_of
 from tfcffi.core import dtypes
 from tfcffi.core.dtypes import DType
 from tfcffi.core.shapes import Shape
@@ -57,7 +57,7 @@ def _apply(op: Op, inputs: Sequence[Any]) -> Any:
 def _of_rank(value: Any, rank: int) -> Any:
     """A value that broadcasts against stacks of values of this rank."""
     result = _bare(value)
-    for _ in range(rank - value.ndim if type(value) is Batch else 0):
+    for _ in range(0 if result is value else rank - value.ndim):
         result = ops.ExpandDims(result, 1)
     return result
 
@@ -87,9 +87,9 @@ def _matmul(op: Op, inputs: Sequence[Any], count: int) -> Any:
 
 def _past_the_first(axes: Any) -> Any:
     axes = known(axes)
-    if isinstance(axes, Operand):
-        return axes + ops.Cast(axes >= 0, axes.dtype)
-    return axes + (axes >= 0) if type(axes) is int else [each + (each >= 0) for each in axes]
+    if type(axes) is list:
+        return [each + (each >= 0) for each in axes]
+    return axes + cast(axes >= 0, dtypes.int32)
 
 
 def _along_axes(op: Op, inputs: Sequence[Any], count: int) -> Any:

@@ -216,7 +216,7 @@ class _Loop:
             new = results[position] = own_value(new, old.dtype)
             if new.dtype is not old.dtype:
                 raise DTypeError(f"Loop value {position} is {old.dtype}, but becomes {new.dtype}")
-        return results
+        return results  # type: ignore[no-any-return]
 
     def _flattened(self, results: Any) -> list[Any]:
         if results is None and not self.initial:

@@ -28,7 +28,7 @@ class Number(Deferred):
     """A scalar whose `_payload` is its value. Its operators leave every hard case to the kernel."""
 
     __slots__ = ()
-    _shape = ()  # type: ignore[misc]
+    _shape = ()
 
     def item(self) -> Any:
         return self._payload
@@ -64,6 +64,7 @@ def _operand(number: Tensor, other: Any) -> Any:
 
 
 def _on_ints(name: str, compute: _Compute) -> Any:
+    """This and the next two spell out their usual cases, as a call would add a third to each."""
     by_kernel = getattr(Tensor, name)
 
     def method(self: Tensor, other: Any) -> Any:
