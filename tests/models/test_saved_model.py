@@ -446,3 +446,8 @@ def test_feeding_a_calls_result_reaches_the_nodes_that_use_it(affine):
 
     edit(affine, add_user)
     assert SavedModel(affine).session.run("negated", {names[0]: [[1, 2]]}).tolist() == [[-1, -2]]
+
+
+def test_a_restore_that_is_left_unoptimised_gives_the_same_values(affine, optimize, monkeypatch):
+    monkeypatch.setattr("tfcffi.models.savers._FEW_NODES", 0)
+    assert_same(SavedModel(affine, optimize=optimize)(x=ROW)["y"], ROW_RESULT)

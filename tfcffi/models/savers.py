@@ -11,6 +11,7 @@ from tfcffi.dispatch import scope
 from tfcffi.eager.scope import outermost
 from tfcffi.errors import Error, NotFoundError
 from tfcffi.graph.graph import Graph
+from tfcffi.graph.needs import Needs
 from tfcffi.graph.session import Session
 from tfcffi.models import graph_defs, meta_graphs
 from tfcffi.models.checkpoint_files import literal_prefix
@@ -18,6 +19,7 @@ from tfcffi.models.paths import blaming
 from tfcffi.models.resource_uses import CALLS
 
 _SAVED_STATE = re.compile("VarHandleOp|Variable(V2)?$|Mutable.*Table")
+_FEW_NODES = 40
 # What a function that only saves is made of.
 _SAVING_OPS = frozenset(
     {"Const", "DisableCopyOnRead", "Identity", "LookupTableExportV2", "MergeV2Checkpoints", "NoOp"}
@@ -32,17 +34,20 @@ def leave_unoptimised(meta_graph: Any) -> None:
     ends = {graph_defs.node_name(each) for each in (saver.restore_op_name, saver.save_tensor_name)}
     as_it_is = protos.ConfigProto(allow_soft_placement=True)
     as_it_is.graph_options.rewrite_options.disable_meta_optimizer = True
-    names = set()
+    functions = {each.signature.name: each for each in graph_def.library.function}
     for node in graph_def.node:
-        if node.name in ends and node.op in CALLS:
-            names.add(node.attr["f"].func.name)
-            node.attr["config_proto"].s = as_it_is.SerializeToString()
-            node.attr["config"].s = b""
-    for function in graph_def.library.function:
-        if function.signature.name in names:
-            # The optimiser has no other mark for a function that it should pass over.
-            for attr in ("_noinline", "_nospecialize", "_tf_data_function"):
-                function.attr[attr].b = True
+        is_end = node.name in ends and node.op in CALLS
+        function = functions.get(node.attr["f"].func.name) if is_end else None
+        # A call that is not inlined has a fixed cost, which outweighs optimising a small restore.
+        if function is None or (
+            node.name == saver.restore_op_name and len(function.node_def) < _FEW_NODES
+        ):
+            continue
+        node.attr["config_proto"].s = as_it_is.SerializeToString()
+        node.attr["config"].s = b""
+        # The optimiser has no other mark for a function that it should pass over.
+        for attr in ("_noinline", "_nospecialize", "_tf_data_function"):
+            function.attr[attr].b = True
 
 
 def take_save_op(meta_graph: Any) -> Any:
@@ -96,6 +101,9 @@ class Restorer:
         prefix = os.fsencode(literal_prefix(self._prefix, self))
         try:
             if uris.local_path(self._prefix):
+                # Local files do not stall, and a first run is slower on a thread that is new.
+                needs = Needs(call.targets, call.feeds)
+                call._can_block = needs.waits or needs.loops
                 call(prefix)
             else:
                 in_background(call, prefix)
