@@ -107,7 +107,7 @@ def test_a_compiled_step_gives_the_same_values(is_nested):
 
 
 @pytest.mark.parametrize("wrap", [lambda step: step, tfc.function], ids=["eager", "traced"])
-def test_updates_from_several_threads_all_count(wrap):
+def test_updates_from_several_threads_all_count_and_change_no_read(wrap):
     table = tfc.Variable(np.zeros(START.shape, np.float32))
 
     @wrap
@@ -116,8 +116,13 @@ def test_updates_from_several_threads_all_count(wrap):
             loss = table[np.arange(500)].sum()
         table.assign_add(tape.gradient(loss, table))
 
+    def read_after_step(_):
+        step()
+        return (read := table.read()), read[499, 15].item()
+
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda _: step(), range(200)))
+        reads = list(pool.map(read_after_step, range(200)))
+    assert all((read[:500] == then).all() for read, then in reads)
     assert_same(table[:500], np.full((500, 16), 200, np.float32))
 
 

@@ -5,8 +5,8 @@ Eagerly it is a tensor that holds the rows. A trace has the dense ops, but its u
 them, so the runtime prunes them unless something else needs them.
 """
 
+import functools
 import math
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,7 +31,6 @@ UPDATES = {f"Assign{how}VariableOp": f"ResourceScatterNd{how}" for how in ("Add"
 _SCALING = {"Mul": (0, 1), "RealDiv": (0,), "Neg": (0,), "Cast": (0,)}
 # Below this, passes over the whole table cost less than the further ops.
 _LEAST_ELEMENTS = 2**16
-_updating = threading.RLock()
 
 
 def placed(rows: Any, indices: Any, shape: Any, *, lazily: bool = False) -> Any:
@@ -61,11 +60,28 @@ def _distinct(rows: Any, indices: Any, shape: tuple[int, ...]) -> tuple[Any, Any
     return ops.ScatterNdNonAliasingAdd(ops.GatherV2(rows, firsts, 0), *more), unique
 
 
-def _scatter(op: Op, handle: Any, rows: Any, indices: Any) -> Any:
-    with _updating:
-        getattr(ops, UPDATES[op.name])(handle, ops.ExpandDims(indices, 1), rows)
-        # After a scatter, the runtime would copy the whole table each time that it is read.
-        return ops.DisableCopyOnRead(handle)
+def _scatter(update: str, handle: Any, rows: Any, indices: Any) -> Any:
+    """After a scatter the runtime would copy the table on each read, so that is turned off again.
+
+    The lock keeps it from going off under another thread's scatter, which would then write into a
+    tensor that has been read.
+    """
+    places = ops.ExpandDims(indices, 1)
+    with places.graph.control_dependencies([places, rows]):
+        lock = ops.MutexLock(ops.MutexV2(shared_name="tfcffi_row_updates"))
+    getattr(ops, UPDATES[update])(handle, places, rows)
+    ops.DisableCopyOnRead(handle)
+    return ops.ConsumeMutexLock(lock)
+
+
+@functools.cache
+def _scatter_function(update: str, dtype: DType) -> Any:
+    """As one call, it cannot be interrupted in a way that leaves the lock taken."""
+    from tfcffi.graph.spec import Spec
+    from tfcffi.tracing.trace import trace  # That module applies this one's updates.
+
+    specs = Spec((), dtypes.resource), Spec(None, dtype), Spec((None,), dtypes.int64)
+    return trace(functools.partial(_scatter, update), specs, "update_rows")
 
 
 def _fits(handle: Any, gradient: Any) -> bool:
@@ -110,7 +126,8 @@ class _RowScope(EagerScope):
         rows, indices = gradient._payload
         if op.name in UPDATES and _fits(inputs[0], gradient):
             with using(eager):
-                return _scatter(op, inputs[0], rows, indices)
+                _scatter_function(op.name, rows.dtype).call([inputs[0], rows, indices])
+            return None
         for position in _SCALING.get(op.name, ()):
             if inputs[position] is gradient:
                 inputs = op.convert(inputs, eager)
@@ -165,7 +182,7 @@ def update_in_trace(op: Op, handle: Any, gradient: Any) -> Any:
     if not _is_worth_it(indices, gradient.shape):
         return None
     rows, indices = _distinct(rows, indices, gradient.shape)
-    return _scatter(op, handle, _scaled(rows, scalings), indices)
+    return _scatter(op.name, handle, _scaled(rows, scalings), indices)
 
 
 def add_rows(total: Any, gradient: Any) -> Any:
