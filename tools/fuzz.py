@@ -1,114 +1,159 @@
 """Call ops and public methods with wrong arguments, and report what kills or hangs the process.
 
-    python tools/fuzz.py [--seed N] [--calls N] [--extreme] [--every N] [TARGET ...]
+    python tools/fuzz.py [--seed N] [--calls N] [--extreme] [--traced] [--refusals] [TARGET ...]
 
 Each target runs in a child process with caps on memory and time, in an empty temporary folder.
 """
 
 import argparse
-import collections
 import contextlib
-import mmap
+import ctypes
+import multiprocessing
 import os
 import random
+import re
 import resource
 import signal
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+import time
+import traceback
+from collections.abc import Callable, Generator, Iterator
 from typing import NamedTuple
 
 from fuzzing import methods, ops
+from tfcffi.dispatch import preconditions
 
-MEMORY_CAP = 6 * 2**30
+MEMORY_CAP = 4 * 2**30
 SECONDS_PER_CALL = 10
-MOST_FAILURES_PER_TARGET = 4
+MOST_FAILURES_PER_TARGET = 5
+MOST_REFUSALS_PER_TARGET = 30
 
-# Given a random generator and whether to use extreme values: a description and the call itself.
-Maker = Callable[[random.Random, bool], tuple[str, Callable[[], object]]]
+# The first yields the source of each call and is sent its error or None; the second makes a call.
+Explorer = Callable[[random.Random, argparse.Namespace], Generator[str, Exception | None, None]]
+Target = tuple[Explorer, Callable[[str], object]]
 
 
-class Failure(NamedTuple):
-    target: str
-    number: int
+class Progress(ctypes.Structure):
+    """What a child leaves behind, however it ends."""
+
+    _fields_ = [("calls", ctypes.c_long), ("source", ctypes.c_char * 4000)]
+
+
+class Finding(NamedTuple):
     ending: str
     call: str
     last_words: str
 
 
-def run_calls(
-    name: str, make: Maker, numbers: range, options: argparse.Namespace, note: mmap.mmap
-) -> None:
-    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-
-    def record(number: int, text: str) -> None:
-        note[:] = f"{number} {text}".encode(errors="replace")[: len(note)].ljust(len(note))
-
-    for number in numbers:
-        signal.alarm(SECONDS_PER_CALL)
-        record(number, "(while preparing the call)")
-        description, call = make(random.Random(f"{options.seed} {name} {number}"), options.extreme)
-        record(number, description)
-        with contextlib.suppress(Exception):
-            call()
+progress = multiprocessing.RawValue(Progress)
 
 
-def fuzz(name: str, make: Maker, options: argparse.Namespace) -> Iterator[Failure]:
-    """Forking is quick, and safe because this process never starts the runtime."""
-    start, note = 0, mmap.mmap(-1, 1500)
-    for _ in range(MOST_FAILURES_PER_TARGET):
-        with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as output:
-            if not (child := os.fork()):
-                try:
-                    os.chdir(folder)
-                    for stream in (1, 2):
-                        os.dup2(output.fileno(), stream)
-                    run_calls(name, make, range(start, options.calls), options, note)
-                    os._exit(0)
-                except BaseException as error:
-                    print(f"F the fuzzer itself failed] {error!r}", flush=True)
-                    os._exit(1)
-            code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-            if code == 0:
-                return
-            output.seek(0)
-            lines = output.read().decode(errors="replace").splitlines()
-        number, call = note[:].decode(errors="replace").rstrip().split(" ", 1)
-        ending = (
-            "hang"
-            if code == -signal.SIGALRM
-            else signal.Signals(-code).name
-            if code < 0
-            else f"exit {code}"
-        )
-        fatal = next(
-            (line for line in lines if line.startswith("F") or ": F " in line),
-            lines[-1] if lines else "",
-        )
-        yield Failure(name, int(number), ending, call, fatal.partition("] ")[2] or fatal)
-        start = int(number) + 1
+def in_child(work: Callable[[], object]) -> tuple[str, list[str]]:
+    """How a child that does `work` ends ("" if well), and the lines that it writes.
+
+    Forking is quick, and safe because this process never starts the runtime.
+    """
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as output:
+        if not (child := os.fork()):
+            try:
+                os.chdir(folder)
+                for stream in (1, 2):
+                    os.dup2(output.fileno(), stream)
+                resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+                resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+                signal.alarm(SECONDS_PER_CALL)
+                work()
+                os._exit(0)
+            except BaseException as error:
+                print(f"F the fuzzer itself failed] {error!r}", flush=True)
+                os._exit(1)
+        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        output.seek(0)
+        lines = output.read().decode(errors="replace").splitlines()
+    if code >= 0:
+        return f"exit {code}" if code else "", lines
+    return "hang" if code == -signal.SIGALRM else signal.Signals(-code).name, lines
+
+
+def is_refusal(error: Exception) -> bool:
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return frame.f_globals is vars(preconditions)
+
+
+def make_calls(target: Target, seed: str, last: int, options: argparse.Namespace) -> None:
+    explore, run = target
+    sources, error = explore(random.Random(seed), options), None
+    with contextlib.suppress(StopIteration):
+        while progress.calls < last and time.process_time() < options.seconds:
+            signal.alarm(SECONDS_PER_CALL)
+            source = sources.send(error)
+            progress.calls += 1
+            progress.source = source.encode(errors="replace")[: Progress.source.size]
+            try:
+                run(source)
+                error = None
+            except Exception as raised:
+                error = raised
+                if options.refusals and is_refusal(error):
+                    print(f"\nrefused\t{error}\t{source}", flush=True)
+
+
+def needless_refusals(run: Callable[[str], object], lines: list[str]) -> Iterator[Finding]:
+    """Refused calls that succeed unchecked. Some only seem to, by reading out of bounds."""
+
+    def unchecked() -> None:
+        preconditions.check = lambda *_: None
+        run(source)
+
+    refusals = [line.split("\t")[1:] for line in lines if line.startswith("refused\t")]
+    reported = set()
+    for message, source in refusals[:: len(refusals) // MOST_REFUSALS_PER_TARGET + 1]:
+        if (kind := re.sub(r"[\d\W]", "", message)) not in reported and not in_child(unchecked)[0]:
+            reported.add(kind)
+            yield Finding("refused", source, message)
+
+
+def fuzz(name: str, target: Target, options: argparse.Namespace) -> Iterator[Finding]:
+    last = progress.calls + options.calls
+    for attempt in range(MOST_FAILURES_PER_TARGET):
+        seed = f"{options.seed} {name} {attempt}"
+        ending, lines = in_child(lambda: make_calls(target, seed, last, options))  # noqa: B023
+        if not ending:
+            yield from needless_refusals(target[1], lines)
+            return
+        fatal = [line for line in lines if line.startswith("F") or ": F " in line]
+        words = (fatal or lines[-1:] or [""])[0]
+        call = progress.source.decode(errors="replace")
+        yield Finding(ending, call, words.partition("] ")[2] or words)
+        if ending == "hang":
+            return
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("targets", nargs="*", help='op or method names, or "ops" or "methods"')
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--calls", type=int, default=300, help="for each target")
-    parser.add_argument("--extreme", action="store_true", help="also use huge sizes and indices")
-    parser.add_argument("--every", type=int, default=1, help="take only every Nth target")
+    add = parser.add_argument
+    add("targets", nargs="*", help='op or method names, or "ops" or "methods"')
+    add("--seed", type=int, default=0)
+    add("--calls", type=int, default=1000, help="at most, for each target")
+    add("--seconds", type=float, default=1, help="of processor time at most, for each target")
+    add("--every", type=int, default=1, help="take only every Nth target")
+    add("--extreme", action="store_true", help="also use huge sizes and indices")
+    add("--traced", action="store_true", help="also call ops inside tfc.function")
+    add("--refusals", action="store_true", help="also report refused calls that would succeed")
     options = parser.parse_args()
     groups = {"ops": ops.targets(), "methods": methods.targets()}
-    makers = {name: make for group in groups.values() for name, make in group.items()}
+    targets = {name: target for group in groups.values() for name, target in group.items()}
     names = [name for asked in options.targets or groups for name in groups.get(asked, [asked])]
-    failed: collections.Counter[str] = collections.Counter()
-    for name in names[:: options.every]:
-        for failure in fuzz(name, makers[name], options):
-            failed[name] += 1
-            print(f"{failure.ending}: {failure.call}\n    {failure.last_words[:200]}", flush=True)
-    print(f"{len(failed)} of {len(names[:: options.every])} targets failed: {' '.join(failed)}")
+    names = names[:: options.every]
+    failed = {}
+    for name in names:
+        for found in fuzz(name, targets[name], options):
+            failed[name] = True
+            print(f"{found.ending}: {found.call}\n    {found.last_words[:200]}", flush=True)
+    print(f"{len(failed)} of {len(names)} targets failed in {progress.calls} calls:", *failed)
     sys.exit(bool(failed))
 
 

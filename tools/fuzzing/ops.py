@@ -1,17 +1,23 @@
-"""Random calls of ops, valid enough in their dtypes and attrs to reach the kernels."""
+"""Explores an op: a call with an outcome not seen before is kept, and later calls are changes to it.
 
+Each error message marks one more check that a call got past, so this works its way into the kernel.
+"""
+
+import argparse
 import functools
+import itertools
 import random
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 import tfcffi as tfc
+from fuzzing.calls import Call
 from tfcffi import ops
-from tfcffi.core import attrs, dtypes, registry
-from tfcffi.dispatch.wrappers import attr_parameters
+from tfcffi.core import dtypes, registry
+from tfcffi.dispatch.typed_op import flatten
 
 TOUCHES_THE_OUTSIDE = re.compile(
     "File|Save|Restore|Checkpoint|Reader|Summary(Writer|File|Db)|Write.*Summary|ImportEvent|Rpc|"
@@ -23,132 +29,110 @@ TOUCHES_THE_OUTSIDE = re.compile(
 WAITS_BY_DESIGN = re.compile(
     "Stage$|Unstage|Peek|Dequeue|Enqueue|MutexLock|TakeGradient|Sleep|UnbatchGrad"
 )
-USUAL_DTYPES = [tfc.float32] * 4 + [tfc.int32] * 3 + [tfc.int64] * 2 + [tfc.float64, tfc.string]
-EXTREME_INTEGERS = [2**31 - 1, -(2**31), 2**62, -(2**63), 10**6]
-HANDLES = {
-    tfc.resource: [
-        "tfc.Variable(np.ones((2, 3), 'f4')).handle",
-        "tfc.Variable(np.ones((2, 3), 'f4')).handle",
-        "tfc.Variable(1.0).handle",
-        "tfc.Variable(np.int64([1, 2, 3])).handle",
-        "ops.VarHandleOp('float32', None)",
-        "ops.MutableHashTableV2('int64', 'float32')",
-        "ops.FIFOQueueV2(['float32'])",
-        "ops.IteratorV2('', '', ['int64'], [()])",
-        "ops.TensorArrayV3(2, 'float32')[0]",
-        "ops.Slice(ops.TensorArrayV3(2, 'float32')[0], [0], [0])",
-    ],
-    tfc.variant: [
-        "ops.TensorListFromTensor(np.ones((2, 3), 'f4'), [3])",
-        "ops.TensorListReserve(-1, 2, 'float32')",
-        "ops.RangeDataset(0, 3, 1, ['int64'], [()])",
-        "ops.OptionalFromValue([1.0])",
-        "ops.EmptyTensorMap()",
-        "ops.DenseToCSRSparseMatrix(np.ones((2, 2), 'f4'), np.int64([[0, 0], [1, 1]]))",
-        "ops.Pack([ops.OptionalNone()] * 2)",
-    ],
+_PARTICULARS = re.compile(r"\[[^a-z]*\]|-?\d[\d.e+]*|\{\{.*?\}\}|DT_\w+|\b(q?u?int|b?float|complex|double|half|string|bool)\w*")
+_NEVER_REACHES_A_KERNEL = re.compile("Could not find device|No registered|reference variables")
+
+# What a trace knows of each input.
+KNOWLEDGE: dict[str, Callable[[tuple[int, ...]], Any]] = {
+    "values": tuple,
+    "shapes": tuple,
+    "ranks": lambda shape: [None] * len(shape),
+    "nothing": lambda shape: None,
 }
 
 
-class Call:
-    """Writes one call as source text, so that a failure can be pasted into a test."""
+@functools.lru_cache(maxsize=1024)
+def filled(shape: tuple[int, ...], values: tuple[Any, ...], dtype: str) -> tfc.Tensor:
+    """A tensor of `values` repeated, and wrapped into the dtype. 300 stands for NaN."""
+    array = np.resize(np.array(values, object if dtype == "string" else None), shape)
+    if "float" in dtype:
+        array = np.where(array == 300, np.nan, array)
+    return tfc.tensor(array.astype(dtypes.as_dtype(dtype).numpy), dtype)
 
-    def __init__(self, schema: registry.Schema, random: random.Random, extreme: bool) -> None:
-        self.schema, self.random, self.extreme = schema, random, extreme
-        self.shapes = [self.fresh_shape() for _ in range(2)]
-        self.length = random.randint(1, 3)
-        self.types = {
-            name: self.dtype(attr) for name, attr in schema.attr_defs.items() if attr.type == "type"
-        }
 
-    def dtype(self, attr_def: Any = None) -> tfc.DType:
-        numbers = attr_def.allowed_values.list.type if attr_def else ()
-        allowed = [each for each in dtypes.ALL if each.number in numbers]
-        usual = [each for each in USUAL_DTYPES if not allowed or each.number in numbers]
-        return self.random.choice(
-            usual if usual and self.random.random() < 0.8 else allowed or usual
+@functools.cache
+def function(takes: str, gives: str | None = None) -> tfc.Function:
+    cast = tfc.function(lambda x: ops.Cast(x, gives or takes), signature=[tfc.Spec(None, takes)])
+    return cast.concrete()
+
+
+def traced(known: str, runs: bool, op: Callable[..., Any], /, *inputs: Any, **attrs: Any) -> Any:
+    """The same call inside `tfc.function`, where shape inference and the optimiser see it too."""
+    flat = [each for group in inputs for each in (group if type(group) is list else [group])]
+    fed = [each for each in flat if known != "values" and each.dtype.category != "opaque"]
+
+    def body(*symbols: Any) -> Any:
+        remaining = iter(symbols)
+
+        def stand_in(value: Any) -> Any:
+            if type(value) is list:
+                return [*map(stand_in, value)]
+            if value.dtype.category == "opaque":
+                return value
+            return next(remaining) if fed else ops.Const(value, value.dtype)
+
+        return [e for e in flatten(op(*map(stand_in, inputs), **attrs)) if type(e) is tfc.Output]
+
+    signature = [tfc.Spec(KNOWLEDGE[known](each.shape), each.dtype) for each in fed]
+    staged = tfc.function(body, signature=signature)
+    return staged(*fed) if runs else staged.concrete()
+
+
+def run(source: str) -> None:
+    """Make the call and use what it gives: a dataset's kernels wait until it is read."""
+    for output in flatten(eval(source, globals())):
+        if type(output) is not tfc.Tensor:
+            continue
+        if output.dtype.category != "opaque":
+            output.numpy()
+        elif output.dtype is tfc.variant and re.match(r"ops\.\w+Dataset", source):
+            list(itertools.islice(tfc.iterate(output), 4))
+
+
+def explore(name: str, random: random.Random, options: argparse.Namespace) -> Iterator[Any]:
+    """Yield the source of each call to try, and be sent its error, if any."""
+    schema = registry.schema(name)
+    kept: dict[Any, tuple[Call, str]] = {}
+    accepted: list[tuple[Call, str]] = []
+    for number in itertools.count():
+        if number > 60 and not kept:
+            return
+        if not kept or random.random() < (0.8 if number < 30 else 0.05):
+            call = Call(schema, random, options.extreme)
+        else:
+            everything = [*kept.values()]
+            pools = [everything, everything[-3:], *[accepted or everything[-1:]] * 2]
+            call, complaint = random.choice(random.choice(pools))
+            for _ in range(random.choice([1, 1, 2, 3])):
+                call = call.mutated(complaint)
+        arguments = call.arguments()
+        error = yield f"ops.{name}({arguments})  # {call.change}"
+        message = "" if error is None else str(error)
+        if _NEVER_REACHES_A_KERNEL.search(message):
+            continue
+        inputs = [each for group in call.inputs.values() for each in group]
+        outcome = _PARTICULARS.sub("", message[:300])[:80] or (
+            *[(len(each.shape), 0 in each.shape) for each in inputs],
+            *call.types.values(),
+            *call.attrs,
         )
-
-    def fresh_shape(self) -> tuple[int, ...]:
-        rank = self.random.choice([0, 1, 1, 2, 2, 3, 4, 4, 5])
-        return tuple(self.random.choices([0, 1, 2, 3, 4], [1, 4, 6, 4, 2], k=rank))
-
-    def shape(self) -> tuple[int, ...]:
-        """Mostly scalars and the shapes of other inputs, since kernels check those first."""
-        related = self.random.choice(self.shapes)
-        options = [(), related, related[:1], (len(related),), self.fresh_shape()]
-        return self.random.choices(options, [4, 4, 2, 2, 2])[0]
-
-    def integer(self) -> int:
-        if self.extreme and self.random.random() < 0.15:
-            return self.random.choice(EXTREME_INTEGERS)
-        return self.random.choices([-2, -1, 0, 1, 2, 3, 9], [1, 2, 4, 8, 4, 2, 1])[0]
-
-    def tensor(self, dtype: tfc.DType) -> str:
-        if dtype in HANDLES:
-            return self.random.choice(HANDLES[dtype])
-        if dtype is tfc.string:
-            return f"np.full({self.shape()}, {self.random.choice([b'', b'a', b'1 2'])}, object)"
-        values = [self.integer() for _ in range(self.random.choice([1, 1, 2, 4]))]
-        return f"filled({self.shape()}, {values}, {dtype.name!r})"
-
-    def input(self, argument: registry.Argument) -> str:
-        def one() -> str:
-            listed = argument.type_list_attr and self.dtype(
-                self.schema.attr_defs[argument.type_list_attr]
-            )
-            return self.tensor(argument.dtype or listed or self.types[argument.type_attr])
-
-        return f"[{', '.join(one() for _ in range(self.length))}]" if argument.is_list else one()
-
-    def attr(self, attr_def: Any, kind: str) -> Any:
-        if kind.startswith("list("):
-            count = self.random.choice(
-                [self.length, 4, 4, 5, 2] if kind == "list(int)" else [self.length]
-            )
-            items = [self.attr(attr_def, kind[5:-1]) for _ in range(count)]
-            is_window = kind == "list(int)" and self.random.random() < 0.7
-            return [1, *items[1:-1], 1] if is_window else items
-        strings = attrs.decode(attr_def.allowed_values) if kind == "string" else None
-        makers: dict[str, Callable[[], Any]] = {
-            "int": self.integer,
-            "float": lambda: self.integer() / 2,
-            "bool": lambda: self.random.random() < 0.5,
-            "string": lambda: self.random.choice(strings or ["", "a", "ij,jk->ik", "UTF-8"]),
-            "type": lambda: self.dtype(attr_def).name,
-            "shape": lambda: self.random.choice([self.shape(), None]),
-            "tensor": self.integer,
-            "func": lambda: "absent",
-        }
-        return makers[kind]()
-
-    def source(self) -> str:
-        arguments = [self.input(each) for each in self.schema.inputs]
-        for name in attr_parameters(self.schema):
-            attr_def = self.schema.attr_defs[name]
-            if name not in self.schema.defaults or self.random.random() < 0.3:
-                arguments.append(
-                    f"{self.schema.parameter(name)}={self.attr(attr_def, attr_def.type)!r}"
-                )
-        return f"ops.{self.schema.name}({', '.join(arguments)})"
-
-
-def filled(shape: tuple[int, ...], values: list[int], dtype: str) -> tfc.Tensor:
-    """A tensor of `values` repeated, and wrapped into the dtype."""
-    array = np.resize(np.array(values), shape).astype(dtypes.as_dtype(dtype).numpy)
-    return tfc.tensor(array, dtype)
-
-
-def make(name: str, random: random.Random, extreme: bool) -> tuple[str, Callable[[], object]]:
-    source = Call(registry.schema(name), random, extreme).source()
-    return source, lambda: repr(eval(source, {"np": np, "ops": ops, "tfc": tfc, "filled": filled}))
+        is_new = outcome not in kept
+        if error is None:
+            if is_new := is_new and (len(accepted) < 12 or random.random() < 0.1):
+                accepted.append((call, ""))
+        if is_new or (error and random.random() < 0.1):
+            kept[outcome] = call, message
+        if options.traced and (is_new or random.random() < 0.1):
+            for known in random.sample([*KNOWLEDGE], 2):
+                runs = is_new and (error is not None or len(accepted) < 4)
+                yield f"traced({known!r}, {runs}, ops.{name}, {arguments})"
 
 
 def targets() -> dict[str, Any]:
     """The public ops that touch no file, socket or process."""
-    tfc.Tensor, tfc.Variable, tfc.bfloat16.numpy  # noqa: B018 (import once, ahead of the forks)
+    tfc.Variable, tfc.function, tfc.iterate, tfc.bfloat16.numpy  # noqa: B018 (import ahead of forks)
     return {
-        name: functools.partial(make, name)
+        name: (functools.partial(explore, name), run)
         for name in dir(ops)
         if not (
             name.startswith("_") or TOUCHES_THE_OUTSIDE.search(name) or WAITS_BY_DESIGN.search(name)
