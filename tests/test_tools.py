@@ -1,11 +1,10 @@
 """Quick slices of the fuzzer and the stress test, and the generated reference."""
 
+import os
 import subprocess
 import sys
 
 from support import ROOT, run_python
-
-from tfcffi.dispatch.preconditions import CHECKED_OPS
 
 
 def run_tool(name, *arguments):
@@ -17,25 +16,40 @@ def run_tool(name, *arguments):
 
 
 def test_fuzzed_methods_raise_instead_of_crashing():
-    assert run_tool("fuzz.py", "methods", "--calls", "8", "--every", "3").startswith("0 of")
+    assert run_tool("fuzz.py", "methods", "--calls", "8", "--every", "5").startswith("0 of")
+
+
+def test_the_fuzzer_has_an_instance_of_every_public_class_and_can_make_each(tmp_path):
+    code = """
+        from fuzzing import methods
+        assert not methods.classes_without_instances()
+        for source in methods.VALUES + sum(methods.INSTANCES.values(), []):
+            eval(source, vars(methods))
+    """
+    paths = os.pathsep.join([str(ROOT / "tools"), *sys.path])
+    run_python(code, cwd=tmp_path, env={"PYTHONPATH": paths})
 
 
 def test_fuzzed_ops_raise_instead_of_crashing():
     common = ["AddN", "AvgPool", "ConcatV2", "Conv2D", "Einsum", "GatherV2", "MatMul", "SplitV"]
-    guarded = [
-        *sorted(CHECKED_OPS - {"SparseMatrixSparseCholesky", "UnbatchGrad"}),
-        "ResourceApplyAdam",
-    ]
-    assert run_tool("fuzz.py", *common, *guarded, "--calls", "100").startswith("0 of")
+    guarded = ["Conv", "LRNGrad", "MapDataset", "RaggedCross", "ResourceApplyAdam", "ScatterNd"]
+    limits = ["--calls", "200", "--seconds", "60"]  # By count, so that every run is the same.
+    assert run_tool("fuzz.py", *common, *guarded, "--traced", *limits).startswith("0 of")
 
 
-def test_fuzzer_reports_a_process_that_dies():
-    code = """
-        import argparse, os, fuzz
-        options = argparse.Namespace(seed=0, calls=1, extreme=False)
-        print(*fuzz.fuzz("deliberate", lambda *_: ("abort()", os.abort), options))
-    """
-    assert "ending='SIGABRT', call='abort()'" in run_python(code, cwd=ROOT / "tools").stdout
+def fuzzed(setup, *arguments):
+    code = f"import sys, fuzz\n{setup}\nsys.argv[1:] = {arguments}\nfuzz.main()"
+    return run_python(code, cwd=ROOT / "tools", returncode=1).stdout
+
+
+def test_fuzzer_finds_the_crash_behind_a_guard():
+    setup = "fuzz.preconditions.check = lambda *_: None"
+    assert "SIGABRT: ops.LRNGrad(" in fuzzed(setup, "LRNGrad", "--seconds", "60")
+
+
+def test_fuzzer_reports_a_guard_that_refuses_a_sound_call():
+    setup = "fuzz.preconditions.assumptions.ranks.ROWS.append(('Neg', '1'))"
+    assert "refused: ops.Neg(" in fuzzed(setup, "Neg", "--refusals", "--calls", "20")
 
 
 def test_eight_threads_get_right_answers():

@@ -22,10 +22,12 @@ from collections.abc import Callable, Generator, Iterator
 from typing import NamedTuple
 
 from fuzzing import methods, ops
+
 from tfcffi.dispatch import preconditions
 
 MEMORY_CAP = 4 * 2**30
-SECONDS_PER_CALL = 10
+SECONDS_PER_CALL = 20
+PROCESSOR_SECONDS_PER_CALL = 4
 MOST_FAILURES_PER_TARGET = 5
 MOST_REFUSALS_PER_TARGET = 30
 
@@ -49,6 +51,11 @@ class Finding(NamedTuple):
 progress = multiprocessing.RawValue(Progress)
 
 
+def restart_clocks() -> None:
+    signal.alarm(SECONDS_PER_CALL)
+    signal.setitimer(signal.ITIMER_PROF, PROCESSOR_SECONDS_PER_CALL)
+
+
 def in_child(work: Callable[[], object]) -> tuple[str, list[str]]:
     """How a child that does `work` ends ("" if well), and the lines that it writes.
 
@@ -62,7 +69,7 @@ def in_child(work: Callable[[], object]) -> tuple[str, list[str]]:
                     os.dup2(output.fileno(), stream)
                 resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
                 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-                signal.alarm(SECONDS_PER_CALL)
+                restart_clocks()
                 work()
                 os._exit(0)
             except BaseException as error:
@@ -73,7 +80,8 @@ def in_child(work: Callable[[], object]) -> tuple[str, list[str]]:
         lines = output.read().decode(errors="replace").splitlines()
     if code >= 0:
         return f"exit {code}" if code else "", lines
-    return "hang" if code == -signal.SIGALRM else signal.Signals(-code).name, lines
+    name = signal.Signals(-code).name
+    return {"SIGALRM": "hang", "SIGPROF": "busy"}.get(name, name), lines
 
 
 def is_refusal(error: Exception) -> bool:
@@ -86,7 +94,7 @@ def make_calls(target: Target, seed: str, last: int, options: argparse.Namespace
     sources, error = explore(random.Random(seed), options), None
     with contextlib.suppress(StopIteration):
         while progress.calls < last and time.process_time() < options.seconds:
-            signal.alarm(SECONDS_PER_CALL)
+            restart_clocks()
             source = sources.send(error)
             progress.calls += 1
             progress.source = source.encode(errors="replace")[: Progress.source.size]
@@ -126,7 +134,7 @@ def fuzz(name: str, target: Target, options: argparse.Namespace) -> Iterator[Fin
         words = (fatal or lines[-1:] or [""])[0]
         call = progress.source.decode(errors="replace")
         yield Finding(ending, call, words.partition("] ")[2] or words)
-        if ending == "hang":
+        if ending in ("hang", "busy"):
             return
 
 
@@ -138,6 +146,12 @@ def main() -> None:
     add("targets", nargs="*", help='op or method names, or "ops" or "methods"')
     add("--seed", type=int, default=0)
     add("--calls", type=int, default=1000, help="at most, for each target")
+    add(
+        "--patience",
+        type=int,
+        default=300,
+        help="leave an op after so many calls with no new error",
+    )
     add("--seconds", type=float, default=1, help="of processor time at most, for each target")
     add("--every", type=int, default=1, help="take only every Nth target")
     add("--extreme", action="store_true", help="also use huge sizes and indices")

@@ -8,10 +8,10 @@ from typing import Any
 from tfcffi import ops
 from tfcffi.capi.library import release
 from tfcffi.core import dtypes, files, shapes
-from tfcffi.dispatch import preconditions, seeds
+from tfcffi.dispatch import assumptions, preconditions, seeds
 from tfcffi.dispatch.scope import current_scope
 from tfcffi.dispatch.values import as_value, detached
-from tfcffi.errors import DTypeError, InvalidArgumentError
+from tfcffi.errors import DTypeError, InvalidArgumentError, UnimplementedError
 
 Apply = Callable[[Any, Sequence[Any]], Any]
 Guard = Callable[[Any, Sequence[Any], Apply], Any]
@@ -28,11 +28,6 @@ def _refuse_singular(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
     """The logarithm of a singular matrix never converges, whereas inverting one fails."""
     if current_scope().is_eager:
         ops.MatrixInverse(inputs[0])
-    return apply(op, inputs)
-
-
-def _check_preconditions(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
-    preconditions.check(op, inputs)
     return apply(op, inputs)
 
 
@@ -53,7 +48,6 @@ def _following_resource(**made_as: str) -> Guard:
                     raise DTypeError(
                         f"Input {argument.name!r} holds {made[source]}, not {settled[attr]}"
                     )
-        preconditions.check(op, inputs)
         added = [(attr, settled[attr]) for attr in settled.keys() - op.attrs.keys()]
         frozen = [(attr, tuple(v) if isinstance(v, list) else v) for attr, v in added]
         return apply(_with_attrs(op, *frozen) if frozen else op, inputs)
@@ -67,16 +61,6 @@ def _with_attrs(op: Any, *attrs: tuple[str, Any]) -> Any:
 
 
 _following_variable = _following_resource(T="dtype", dtype="dtype")
-
-
-def _check_sparse_gradient(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
-    """Older kernels read the gradient's sizes without looking at its rank."""
-    position = [each.name for each in op.schema.inputs].index("grad")
-    shape = preconditions.variable_layout(inputs[0])[1]
-    ranks = preconditions.Call(op, inputs).ranks(position)
-    if shape is not None and any(rank != len(shape) for rank in ranks):
-        raise InvalidArgumentError(f"Input 'grad' must have the variable's rank, {len(shape)}")
-    return _following_variable(op, inputs, apply)
 
 
 def _assign_a_value(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
@@ -98,7 +82,6 @@ def _seed_inputs(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
 
 def _count_axes_from_the_end(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
     """Before 2.20 a negative axis in a permutation aborts."""
-    preconditions.check(op, inputs)
     x, axes = inputs
     if isinstance(axes, list | tuple | range) and all(
         type(each) is int and each >= 0 for each in axes
@@ -111,15 +94,41 @@ def _count_axes_from_the_end(op: Any, inputs: Sequence[Any], apply: Apply) -> An
     return apply(op, [x, ops.SelectV2(ops.Less(axes, 0), wrapped, axes)])
 
 
+def _sizes_as_int32(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
+    """These ops allow int64 sizes, and their kernels abort on them."""
+    at = [each.name in ("input_sizes", "shape") for each in op.schema.inputs].index(True)
+    sizes = as_value(inputs[at], dtypes.int32)
+    if sizes.dtype is dtypes.int64:
+        sizes = ops.Cast(ops.ClipByValue(sizes, -1, 2**31 - 1), dtypes.int32)
+    return apply(op, [*inputs[:at], sizes, *inputs[at + 1 :]])
+
+
+def _refuse_repeated_rows(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
+    """The kernel trusts each row of its permutation, whereas inverting one checks it."""
+    rows = as_value(inputs[1], dtypes.int32)
+    shape = ops.Shape(rows)
+    starts = ops.Range(0, ops.Size(rows), 1) // shape[-1] * shape[-1]
+    checked = ops.InvertPermutation(ops.InvertPermutation(ops.Reshape(rows, [-1]) + starts))
+    return apply(op, [inputs[0], ops.Reshape(checked - starts, shape)])
+
+
+def _refuse_on_cpu(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
+    if not re.search("[GT]PU", current_scope().settings.device):
+        raise UnimplementedError("This crashes on a CPU; name a GPU or TPU with `tfcffi.device`")
+    return apply(op, inputs)
+
+
 _GUARDS: dict[str, Guard] = {
     "Inplace(Add|Sub|Update)|_ParallelConcatUpdate": _copy_first,
     "(Experimental)?DatasetToTFRecord": files.apply_and_close,
     **({"(Conjugate)?Transpose": _count_axes_from_the_end} if release() < (2, 20) else {}),
+    "Conv3DBackpropInputV2|StatefulRandomBinomial": _sizes_as_int32,
+    "SparseMatrixSparseCholesky": _refuse_repeated_rows,
+    "XlaReplicaId": _refuse_on_cpu,
     "MatrixLogarithm": _refuse_singular,
-    r"ResourceSparseApply\w+": _check_sparse_gradient,
     "AssignVariableOp": _assign_a_value,
     "Assign(Add|Sub)VariableOp": _following_variable,
-    r"Resource(Apply\w+|Scatter\w+|StridedSliceAssign|Gather(Nd)?)": _following_variable,
+    r"Resource((Sparse)?Apply\w+|Scatter\w+|StridedSliceAssign|Gather(Nd)?)": _following_variable,
     "LookupTable(Export|Find|Import|Insert|Remove)V2|InitializeTableV2": _following_resource(
         **dict.fromkeys(["Tin", "Tkey", "Tkeys"], "key_dtype"),
         **dict.fromkeys(["Tout", "Tval", "Tvalues"], "value_dtype"),
@@ -128,11 +137,22 @@ _GUARDS: dict[str, Guard] = {
     "Stack(Push|Pop)V2": _following_resource(T="elem_type", elem_type="elem_type"),
     "Shuffle(AndRepeat)?Dataset|Shuffle(DatasetV3|AndRepeatDatasetV2)|SamplingDataset|"
     "RandomDataset(V2)?|Anonymous(Random)?SeedGenerator": _seed_inputs,
-    "|".join(preconditions.CHECKED_OPS): _check_preconditions,
 }
 
 
 @functools.lru_cache(maxsize=4096)
 def guard_for(name: str) -> Guard | None:
     """The guard of the op with this name, if it has one."""
-    return next((guard for names, guard in _GUARDS.items() if re.fullmatch(names, name)), None)
+    guard = next((guard for names, guard in _GUARDS.items() if re.fullmatch(names, name)), None)
+    return functools.partial(_check_first, guard) if assumptions.about(name) else guard
+
+
+def _check_first(guard: Guard | None, op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
+    # A list input may be an iterator, which can be read only once.
+    if op.schema.has_list_inputs:
+        inputs = [
+            op._as_list(argument.name, value) if argument.is_list else value
+            for argument, value in zip(op.schema.inputs, inputs, strict=True)
+        ]
+    preconditions.check(op, inputs)
+    return guard(op, inputs, apply) if guard else apply(op, inputs)

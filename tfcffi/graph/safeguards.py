@@ -4,14 +4,18 @@ The optimiser changes what a few ops mean, and `dispatch.preconditions` cannot c
 value that only a run will know.
 """
 
+import contextlib
 import functools
+import itertools
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfcffi import ops, protos
-from tfcffi.core import shapes
-from tfcffi.dispatch import preconditions
+from tfcffi.core import dtypes, shapes
+from tfcffi.dispatch import assumptions, preconditions
 from tfcffi.dispatch.op import Op
+from tfcffi.dispatch.typed_op import flatten
 from tfcffi.graph.operation import Output
 
 Safeguard = Callable[[Op, list[Output]], Sequence[Any]]
@@ -36,47 +40,89 @@ def _keep_negation(op: Op, inputs: list[Output]) -> Sequence[Any]:
     return inputs
 
 
-def _refuse_zero_length(op: Op, inputs: list[Output]) -> Sequence[Any]:
-    """The kernel aborts on a length of zero, but refuses a negative one."""
-    signal, lengths = inputs
-    known = lengths.constant_value()
-    if known is not None and known.all():
-        return inputs
-    return [signal, ops.SelectV2(ops.Equal(lengths, 0), -1, lengths)]
+class _Symbol(preconditions.Input):
+    """An input that gives ops in place of the sizes and values that are not known."""
+
+    __slots__ = ()
+
+    def _sizes(self) -> Any:
+        """The optimiser takes an op's inputs to suit it, and would fold a plain Shape of one."""
+        raised = ops.StridedSlice(self.given, [0], [0], [1], new_axis_mask=1)
+        return ops.Shape(raised, dtypes.int64)[1:]
+
+    @property
+    def rank(self) -> Any:
+        return ops.Size(self._sizes(), dtypes.int64) if self.shape is None else len(self.shape)
+
+    def size(self, axis: int) -> Any:
+        with contextlib.suppress(preconditions.NotKnownYet):
+            if self.shape is not None:
+                return super().size(axis)
+        return ops.Prod(self._sizes()[axis : axis + 1 or None], 0)
+
+    @property
+    def count(self) -> Any:
+        with contextlib.suppress(preconditions.NotKnownYet):
+            return super().count
+        return ops.Prod(self._sizes(), 0)
+
+    @property
+    def values(self) -> Any:
+        known = self.given.constant_value()
+        if known is not None:
+            return preconditions.Input(known).values
+        flat = ops.Reshape(self.given, [-1])
+        return ops.Cast(flat, dtypes.int64) if flat.dtype.is_integer else flat
+
+    @property
+    def is_a_shape(self) -> bool:
+        return self.given.operation.type in ("Shape", "ShapeN")
+
+    def _held_shape(self) -> Any:
+        data = protos.CppShapeInferenceResult.HandleData.FromString(self.given.spec.handle_data)
+        return shapes.from_proto(data.shape_and_type[0].shape) if data.shape_and_type else None
 
 
-def _match_batches(op: Op, inputs: list[Output]) -> Sequence[Any]:
-    handle, indices = inputs
-    count = op.attrs.get("batch_dims", 0)
-    if count <= 0 or indices.shape is None or None not in indices.shape[:count]:
-        return inputs
-    held = protos.CppShapeInferenceResult.HandleData.FromString(handle.spec.handle_data)
-    shape = shapes.from_proto(held.shape_and_type[0].shape) if held.shape_and_type else None
-    if shape is None:
-        return inputs
-    return [handle, ops.EnsureShape(indices, (*shape[:count], *indices.shape[count:]))]
+def _check_in_the_run(op: Op, flat: list[Output]) -> Sequence[Any]:
+    """Make the op wait for an Assert of each condition that is still open."""
+    lengths, remaining = iter(op.lengths), iter(flat)
+    inputs: list[Any] = [
+        [*itertools.islice(remaining, next(lengths))] if each.is_list else next(remaining)
+        for each in op.schema.inputs
+    ]
+    # This is stateless and tells later ops the rank, where an Assert is and does neither.
+    for at, rank in assumptions.ranks_of(op.name).items():
+        value = inputs[at]
+        if rank.isdigit() and type(value) is Output and value.shape is None:
+            is_handle = value.dtype is dtypes.resource
+            inputs[at] = value if is_handle else ops.EnsureShape(value, [None] * int(rank))
+    known, asserts = preconditions.arguments(op, inputs, _Symbol), []
+    for condition in assumptions.about(op.name):
+        with contextlib.suppress(preconditions.NotKnownYet):
+            holds = condition.holds(*map(known.get, condition.names))
+            if type(holds) is Output:
+                asserts.append(ops.Assert(holds, [f"{op.name}: {condition.message}"]))
+            elif not holds:
+                raise preconditions.refusal(condition, known, op.name)
+    flat = flatten(tuple(inputs))
+    if asserts:
+        # Shape inference reads integers, and exports follow handles, so prefer another input.
+        at = min(
+            range(len(flat)),
+            key=lambda at: (flat[at].dtype is dtypes.resource, flat[at].dtype.is_integer),
+        )
+        with flat[at].graph.control_dependencies(asserts):
+            flat[at] = ops.Identity(flat[at])
+    return flat
 
 
-def _ensure_ranks(ranks: Sequence[str], op: Op, inputs: list[Any]) -> Sequence[Any]:
-    if not op.schema.has_list_inputs:
-        for position, rank in enumerate(ranks):
-            value = inputs[position]
-            if rank.isdigit() and value.shape is None and value.dtype.category != "opaque":
-                inputs[position] = ops.EnsureShape(value, [None] * int(rank))
-    return inputs
+_SAFEGUARDS = {**dict.fromkeys(READING_FILES, _read_each_time), "LogicalNot": _keep_negation}
 
 
-SAFEGUARDS: dict[str, Safeguard] = {
-    **{
-        name: functools.partial(_ensure_ranks, ranks)
-        for name, ranks in preconditions._RANKS_BY_OP.items()
-    },
-    **dict.fromkeys(READING_FILES, _read_each_time),
-    **{
-        f"{kind}{rank}": _refuse_zero_length
-        for kind in ("RFFT", "IRFFT")
-        for rank in ("", "2D", "3D")
-    },
-    "LogicalNot": _keep_negation,
-    "ResourceGather": _match_batches,
-}
+@functools.lru_cache(maxsize=4096)
+def safeguard_for(name: str) -> Safeguard | None:
+    """The safeguard of the op with this name, if it has one."""
+    return _check_in_the_run if assumptions.about(name) else _SAFEGUARDS.get(name)
+
+
+SAFEGUARDS = types.SimpleNamespace(get=safeguard_for)

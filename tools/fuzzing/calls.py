@@ -10,7 +10,7 @@ from tfcffi.core import attrs, dtypes, registry
 from tfcffi.dispatch.wrappers import attr_parameters
 
 USUAL_DTYPES = [tfc.float32] * 4 + [tfc.int32] * 3 + [tfc.int64] * 2 + [tfc.float64, tfc.string]
-SMALL_INTEGERS = [-2, -1, -1, *[0] * 5, *[1] * 8, *[2] * 5, 3, 3, 4, 9, 300]
+SMALL_INTEGERS = [-2, -1, -1, *[0] * 5, *[1] * 8, *[2] * 5, 3, 3, 4, 9, 33]
 EXTREME_INTEGERS = [2**31 - 1, -(2**31), 2**62, 2**63 - 1, -(2**63), 10**6]
 SIZES = [0, *[1] * 4, *[2] * 6, *[3] * 4, 4, 4]
 STRINGS = [b"", b"a", b"1 2", b"\xff", b"\x08\x01\x12\x00"]
@@ -67,7 +67,9 @@ class Call:
         self.inputs: dict[str, list[Input]] = {}
         for each in schema.inputs:
             self.inputs[each.name] = self.group(each)
-        self.attr_names = attr_parameters(schema)
+        # A shared resource would outlive its call, and make a later one hard to repeat.
+        shared = {"container", "shared_name"} & schema.defaults.keys()
+        self.attr_names = [name for name in attr_parameters(schema) if name not in shared]
         self.attrs = {
             name: self.attr(name)
             for name in self.attr_names
@@ -129,7 +131,9 @@ class Call:
             "shape": lambda: random.choice([self.shape(), None, (None,)]),
             "tensor": self.integer,
             # With a function of its own, a loop may rightly never end.
-            "func": lambda: Source(FUNCTIONS[0] if "While" in self.schema.name else random.choice(FUNCTIONS)),
+            "func": lambda: Source(
+                FUNCTIONS[0] if "While" in self.schema.name else random.choice(FUNCTIONS)
+            ),
         }
         return makers[kind]()
 

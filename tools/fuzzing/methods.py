@@ -2,8 +2,8 @@
 
 import argparse
 import contextlib
-import enum
 import contextvars
+import enum
 import functools
 import inspect
 import itertools
@@ -134,7 +134,11 @@ INSTANCES = {
         "registered(tfc.CustomDevice()).wrap(0, tfc.float32, shape=())",
     ],
     "Traced": ["traced()", "tfc.function(lambda *x: x)"],
-    "Variable": ["tfc.Variable([1.0, 2.0])", "tfc.Variable('a')", "orphan(lambda: tfc.Variable(1))"],
+    "Variable": [
+        "tfc.Variable([1.0, 2.0])",
+        "tfc.Variable('a')",
+        "orphan(lambda: tfc.Variable(1))",
+    ],
     "fs.BlockCache": ["tfc.fs.BlockCache(2, 8)"],
     "fs.ExpiringCache": ["tfc.fs.ExpiringCache(1)"],
     "fs.Stat": ["tfc.fs.Stat(0, 0, False)"],
@@ -158,9 +162,7 @@ VALUES = r"""
     lambda*x:x lambda*x:1/0 lambda*x:False 'model' 'saved' {'serving_default':traced()}
     graph().to_graph_def() tfc.protos.GraphDef() tfc.protos.FunctionDef() tfc.protos.ConfigProto()
 """.split()  # noqa: SIM905
-OBJECTS = [
-    source for owner, sources in INSTANCES.items() if "." not in owner for source in sources
-]
+OBJECTS = [source for owner, sources in INSTANCES.items() if "." not in owner for source in sources]
 
 
 def argument(random: random.Random) -> str:

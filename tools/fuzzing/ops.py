@@ -1,4 +1,4 @@
-"""Explores an op: a call with an outcome not seen before is kept, and later calls are changes to it.
+"""Explores an op: a call with a new outcome is kept, and later calls are changes to it.
 
 Each error message marks one more check that a call got past, so this works its way into the kernel.
 """
@@ -29,7 +29,9 @@ TOUCHES_THE_OUTSIDE = re.compile(
 WAITS_BY_DESIGN = re.compile(
     "Stage$|Unstage|Peek|Dequeue|Enqueue|MutexLock|TakeGradient|Sleep|UnbatchGrad"
 )
-_PARTICULARS = re.compile(r"\[[^a-z]*\]|-?\d[\d.e+]*|\{\{.*?\}\}|DT_\w+|\b(q?u?int|b?float|complex|double|half|string|bool)\w*")
+_PARTICULARS = re.compile(
+    r"\[[^a-z]*\]|-?\d[\d.e+]*|\{\{.*?\}\}|DT_\w+|\b(q?u?int|b?float|complex|double|half|string|bool)\w*"
+)
 _NEVER_REACHES_A_KERNEL = re.compile("Could not find device|No registered|reference variables")
 
 # What a trace knows of each input.
@@ -43,10 +45,10 @@ KNOWLEDGE: dict[str, Callable[[tuple[int, ...]], Any]] = {
 
 @functools.lru_cache(maxsize=1024)
 def filled(shape: tuple[int, ...], values: tuple[Any, ...], dtype: str) -> tfc.Tensor:
-    """A tensor of `values` repeated, and wrapped into the dtype. 300 stands for NaN."""
+    """A tensor of `values` repeated, and wrapped into the dtype. 33 stands for NaN."""
     array = np.resize(np.array(values, object if dtype == "string" else None), shape)
     if "float" in dtype:
-        array = np.where(array == 300, np.nan, array)
+        array = np.where(array == 33, np.nan, array)
     return tfc.tensor(array.astype(dtypes.as_dtype(dtype).numpy), dtype)
 
 
@@ -80,6 +82,8 @@ def traced(known: str, runs: bool, op: Callable[..., Any], /, *inputs: Any, **at
 
 def run(source: str) -> None:
     """Make the call and use what it gives: a dataset's kernels wait until it is read."""
+    if "ThreadPool" in source:  # Each cached kernel keeps its threads, whose stacks fill the cap.
+        tfc.current_context().clear_caches()
     for output in flatten(eval(source, globals())):
         if type(output) is not tfc.Tensor:
             continue
@@ -94,8 +98,9 @@ def explore(name: str, random: random.Random, options: argparse.Namespace) -> It
     schema = registry.schema(name)
     kept: dict[Any, tuple[Call, str]] = {}
     accepted: list[tuple[Call, str]] = []
+    last_error = 0
     for number in itertools.count():
-        if number > 60 and not kept:
+        if number > (last_error + options.patience if kept else 60):
             return
         if not kept or random.random() < (0.8 if number < 30 else 0.05):
             call = Call(schema, random, options.extreme)
@@ -120,6 +125,8 @@ def explore(name: str, random: random.Random, options: argparse.Namespace) -> It
         if error is None:
             if is_new := is_new and (len(accepted) < 12 or random.random() < 0.1):
                 accepted.append((call, ""))
+        elif is_new:
+            last_error = number
         if is_new or (error and random.random() < 0.1):
             kept[outcome] = call, message
         if options.traced and (is_new or random.random() < 0.1):

@@ -1,0 +1,75 @@
+"""What certain kernels assume without checking, so that a mistake would abort the process.
+
+tools/fuzz.py finds these. Each row starts with the names of its ops, where one "*" is any text.
+A row applies to those that have all the inputs and attrs that it names.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from tfcffi.core import registry
+from tfcffi.dispatch.assumptions import datasets, images, numbers, ranks, sparse
+from tfcffi.dispatch.assumptions.rows import every
+from tfcffi.errors import NotFoundError
+
+
+class Condition(NamedTuple):
+    """`holds` takes the inputs and attrs in `names`.
+
+    Inputs come as `preconditions.Input`, whose sizes and values may be symbolic, so join what
+    depends on them with `&` and `|`.
+    """
+
+    message: str
+    holds: Callable[..., Any]
+    names: tuple[str, ...]
+
+
+_ROWS = [*datasets.ROWS, *images.ROWS, *numbers.ROWS, *sparse.ROWS]
+
+
+def _is_among(name: str, patterns: str) -> bool:
+    """Compiling these as regular expressions would take longer than a program's first op."""
+    for pattern in patterns.split():
+        start, star, end = pattern.partition("*")
+        if (name.startswith(start) and name.endswith(end)) if star else name == pattern:
+            return True
+    return False
+
+
+def _rank_condition(schema: registry.Schema, position: int, wanted: str) -> Condition:
+    argument, rank = schema.inputs[position], int(wanted[0])
+    fits = (lambda x: x.rank >= rank) if "+" in wanted else (lambda x: x.rank == rank)
+    name = schema.parameter(argument.name)
+    return Condition(
+        f"Input {name!r} must have rank {wanted.replace('+', ' or more')}",
+        (lambda items: every(map(fits, items))) if argument.is_list else fits,
+        (argument.name,),
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def ranks_of(name: str) -> dict[int, str]:
+    """The ranks that an op's kernel assumes, by the position of the input."""
+    rows = [row.split() for pattern, row in ranks.ROWS if _is_among(name, pattern)]
+    return {at: rank for row in rows for at, rank in enumerate(row) if rank != "."}
+
+
+@functools.lru_cache(maxsize=4096)
+def about(name: str) -> list[Condition]:
+    """The conditions for the op with this name. Each may rely on those before it."""
+    rows = [row for row in _ROWS if _is_among(name, row[0])]
+    try:
+        schema = registry.schema(name) if rows or ranks_of(name) else None
+    except NotFoundError:  # It is a function's name.
+        return []
+    if schema is None:
+        return []
+    found = [_rank_condition(schema, *each) for each in ranks_of(name).items()]
+    has = {"op", "lists", *schema.attr_defs, *(each.name for each in schema.inputs)}
+    for _, message, holds in rows:
+        names = holds.__code__.co_varnames[: holds.__code__.co_argcount]
+        if has.issuperset(names):
+            found.append(Condition(message, holds, names))
+    return found

@@ -1,0 +1,136 @@
+"""Datasets, and other ops that call functions or start threads."""
+
+from typing import Any
+
+from tfcffi.core import dtypes
+from tfcffi.core.configs import MOST_THREADS
+from tfcffi.dispatch.assumptions.rows import Row
+
+_PARSING = "*ParseExampleDataset ParseExampleDatasetV2"
+
+
+def _schemas(op: Any, function: Any) -> list[Any]:
+    """The signature of the function in an attr, unless that was given by name."""
+    return [each.schema for each in op.functions if each.name == function.name]
+
+
+def _takes(op: Any, function: Any, count: int) -> bool:
+    """Whether the function in an attr has `count` inputs or more, as far as is known."""
+    return all(len(each.inputs) >= count for each in _schemas(op, function))
+
+
+def _captures_fit(op: Any, lists: list[list[Any]]) -> bool:
+    """The last list inputs hold what each function captures, in the order of the attrs."""
+    names = [name for name, each in op.schema.attr_defs.items() if each.type == "func"]
+    return all(
+        name not in op.attrs or _takes(op, op.attrs[name], len(captured))
+        for name, captured in zip(names[::-1], lists[::-1], strict=False)
+    )
+
+
+def _branches_fit(
+    op: Any, branches: list[Any], other_arguments: list[Any], other_arguments_lengths: list[int]
+) -> bool:
+    lengths = zip(branches, other_arguments_lengths, strict=False)
+    return sum(other_arguments_lengths) == len(other_arguments) and all(
+        count >= 0 and _takes(op, branch, count) for branch, count in lengths
+    )
+
+
+def _lists_outputs(op: Any, f: Any, Tout: list[Any]) -> bool:
+    return all(len(each.outputs) <= len(Tout) for each in _schemas(op, f) if not each.attr_defs)
+
+
+def _ranges_fit(batched_tensor: Any, batch_index: Any) -> Any:
+    lengths = batch_index.values[2::3] - batch_index.values[1::3]
+    return (lengths >= 0).all() & (lengths.sum() <= batched_tensor.size(0))
+
+
+def _reduces(op: Any, reducer: Any, input: Any) -> bool:
+    return all(
+        len(each.inputs) == 2
+        and [x.dtype for x in (*each.inputs, *each.outputs)] == [input.dtype] * 3
+        for each in _schemas(op, reducer)
+    )
+
+
+def _takes_elements(op: Any, f: Any, input_dataset: Any, use_inter_op_parallelism: bool) -> bool:
+    """The executor that runs a function on one thread does not check its arguments."""
+    given = [*input_dataset.element_dtypes]
+    return use_inter_op_parallelism or all(
+        [x.dtype for x in each.inputs[: len(given)]] == given
+        for each in _schemas(op, f)
+        if not each.attr_defs
+    )
+
+
+def _keys_are_described(op: Any) -> bool:
+    attrs = op.schema.defaults | op.attrs
+    lists = ["dense_shapes", "sparse_types", "ragged_value_types", "ragged_split_types"]
+    return all(len(attrs[each]) == len(attrs[f"{each.split('_')[0]}_keys"]) for each in lists)
+
+
+ROWS: list[Row] = [
+    (
+        "*MapDataset *MapDatasetV2 *MapAndBatchDataset *FilterDataset *InterleaveDataset "
+        "ParallelInterleaveDatasetV* *InterleaveDatasetV2 GeneratorDataset *GroupByReducerDataset "
+        "*GroupByWindowDataset ReduceDataset *ScanDataset *TakeWhileDataset LoadDataset "
+        "SaveDataset SaveDatasetV2 SnapshotDatasetV2",
+        "A function has fewer inputs than the other arguments that are given for it",
+        _captures_fit,
+    ),
+    (
+        "ChooseFastestBranchDataset",
+        "other_arguments_lengths must share out other_arguments among the branches' inputs",
+        _branches_fit,
+    ),
+    (
+        "ParallelBatchDataset",
+        "num_parallel_calls must be positive, or -1 to tune it",
+        lambda num_parallel_calls: (
+            num_parallel_calls.at_least(1) | (num_parallel_calls.item(0) == -1)
+        ),
+    ),
+    (_PARSING, "Each key needs one dtype or shape", _keys_are_described),
+    (
+        _PARSING,
+        "input_dataset must hold strings",
+        lambda input_dataset: set(input_dataset.element_dtypes) <= {dtypes.string},
+    ),
+    ("RebatchDatasetV2", "batch_sizes cannot be empty", lambda batch_sizes: batch_sizes.count > 0),
+    (
+        "PartitionedCall StatefulPartitionedCall",
+        "Tout must have a dtype for each of the function's outputs",
+        _lists_outputs,
+    ),
+    (
+        "Unbatch",
+        "batch_index must have three columns",
+        lambda batch_index: batch_index.size(1) == 3,
+    ),
+    ("Unbatch", "The ranges in batch_index must fit in batched_tensor", _ranges_fit),
+    (
+        "XlaLaunchV2",
+        "Tresults must be the dtypes of the function's outputs",
+        lambda op, function, Tresults: all(
+            each.attr_defs or [x.dtype for x in each.outputs] == Tresults
+            for each in _schemas(op, function)
+        ),
+    ),
+    (
+        "Batch BatchFunction",
+        f"There can be at most {MOST_THREADS} threads",
+        lambda num_batch_threads: num_batch_threads <= MOST_THREADS,
+    ),
+    (
+        "*ThreadPoolHandle",
+        f"There can be at most {MOST_THREADS} threads",
+        lambda num_threads: num_threads <= MOST_THREADS,
+    ),
+    ("XlaReduce", "reducer must take two scalars of the input's dtype, and give one", _reduces),
+    (
+        "*MapDataset *MapDatasetV2",
+        "f must start by taking the dtypes of an element",
+        _takes_elements,
+    ),
+]
