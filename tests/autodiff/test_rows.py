@@ -81,6 +81,13 @@ def test_the_gradient_outlives_its_context():
     assert_same(g.numpy(), gradient_by(tfc.Variable(START)))
 
 
+def test_gradients_can_be_packed_on_a_parallel_device():
+    with tfc.Context(cpu_devices=2):
+        both, table = tfc.ParallelDevice(["CPU:0", "CPU:1"]), tfc.Variable(START)
+        parts = both.unpack(both.pack([gradient_by(table), -gradient_by(table)]))
+        assert_same(parts, [gradient_by(table), -gradient_by(table)])
+
+
 def test_tapes_follow_the_gradient():
     table, rate = tfc.Variable(START), tfc.Variable(np.float64(2))
     g, dense = gradient_by(table), gradient_by(table).numpy()

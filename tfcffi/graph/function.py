@@ -296,7 +296,8 @@ class Function(Closeable):
             self._forget_plans()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Function) and vars(self) is vars(other)
+        # `__del__` comes here at exit too, when this module's names may be gone.
+        return getattr(other, "__dict__", None) is self.__dict__
 
     def __hash__(self) -> int:
         return hash(self._name)

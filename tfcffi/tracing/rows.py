@@ -66,7 +66,7 @@ def _scatter(update: str, handle: Any, rows: Any, indices: Any) -> Any:
     The lock keeps it from going off under another thread's scatter, which would then write into a
     tensor that has been read.
     """
-    places = ops.ExpandDims(indices, 1)
+    places: Any = ops.ExpandDims(indices, 1)
     with places.graph.control_dependencies([places, rows]):
         lock = ops.MutexLock(ops.MutexV2(shared_name="tfcffi_row_updates"))
     getattr(ops, UPDATES[update])(handle, places, rows)
@@ -100,9 +100,6 @@ class Rows(Deferred):
         if context is not self.context:
             parts = [move_to_context(each, context) for each in parts]
         return _PLACE(*parts, self.shape[0])  # type: ignore[no-any-return]
-
-    def _as_input(self, wanted: DType | None) -> Any:
-        return self if wanted is self.dtype else realized(self)  # A Variable asks for its dtype.
 
     def _scope_for(self, eager: Scope) -> Scope:
         return _RowScope(eager, self) if is_plain(eager) else super()._scope_for(eager)
