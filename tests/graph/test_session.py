@@ -332,8 +332,64 @@ with graph.as_default():
     variable = ops.VariableV2((), tfc.int32)
 session = tfc.Session(graph, inter_op_threads=1)
 session.run(ops.Assign(variable, 7))
-interrupt(lambda: session.run(count, {limit: 1}))
+interrupt(lambda: session.run(count, {limit: 1}, timeout=50))
 assert session.run([variable + 1, count], {limit: 4}) == [8, 4]
+""",
+        timeout=60,
+    )
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_ctrl_c_cancels_one_run_of_a_session_with_state(threads):
+    run_python(
+        PRESSING_CTRL_C
+        + f"""
+with graph.as_default():
+    queue = ops.FIFOQueueV2([tfc.int32])
+    put, [taken] = ops.QueueEnqueueV2(queue, [limit]), ops.QueueDequeueV2(queue, [tfc.int32])
+session, size, seen = tfc.Session(graph, inter_op_threads={threads}), len(graph), []
+session.run(put, {{limit: 7}})
+interrupt(lambda: session.run(count, {{limit: 1}}))
+start = time.process_time()
+time.sleep(0.2)
+assert time.process_time() - start < 0.05
+assert session.run([taken, count], {{limit: 4}}) == [7, 4]
+for item in (8, 9):
+    interrupt(lambda: session.run(taken))
+    session.run(put, {{limit: item}})
+    assert session.run(taken, timeout=20) == item
+other = threading.Thread(target=lambda: seen.append(session.run(taken)))
+other.start()
+interrupt(lambda: session.run(taken))
+session.run(put, {{limit: 10}})
+other.join()
+assert seen == [10] and len(graph) == size == len(graph.to_graph_def().node)
+assert session.run(limit * 3, {{limit: 2}}) == 6
+""",
+        timeout=60,
+    )
+
+
+def test_a_run_that_can_be_cancelled_ends_when_its_target_is_in_an_untaken_branch(graph):
+    queue = ops.FIFOQueueV2([tfc.int32])
+    untaken, _ = ops.Switch(1, True)
+    session = tfc.Session(graph)
+    session.run([], targets=[ops.QueueEnqueueV2(queue, [untaken])], timeout=20)
+    assert session.run(ops.QueueSizeV2(queue)) == 0
+
+
+def test_a_partial_step_left_by_ctrl_c_gives_its_result_when_repeated():
+    run_python(
+        PRESSING_CTRL_C
+        + """
+with graph.as_default():
+    queue = ops.FIFOQueueV2([tfc.int32])
+    put, [taken] = ops.QueueEnqueueV2(queue, [5]), ops.QueueDequeueV2(queue, [tfc.int32])
+session = tfc.Session(graph)
+steps = session.partial_run([taken], [])
+interrupt(lambda: steps.run(taken))
+session.run(put)
+assert steps.run(taken) == 5
 """,
         timeout=60,
     )

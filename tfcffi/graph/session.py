@@ -20,7 +20,6 @@ from tfcffi.graph.calls import Call, milliseconds
 from tfcffi.graph.graph import Graph
 from tfcffi.graph.operation import Operation, Output, several
 from tfcffi.graph.session_state import SessionState, open_session, owned
-from tfcffi.graph.setups import session_options as session_options
 
 Element = Operation | Output | str
 
@@ -45,8 +44,6 @@ class Session(Closeable):
             that lacks the kernel is always replaced.
         config: A ConfigProto, which the other arguments override.
     """
-
-    _only_devices = property(lambda self: self._is_strict and self.devices())
 
     def __init__(
         self,
