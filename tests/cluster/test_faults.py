@@ -88,7 +88,7 @@ def test_every_kind_of_wait_for_a_dead_worker_ends(asynchronous):
             fails(lambda: ops.Where([True]).shape)
             fails(lambda: tfc.function(lambda: ops.RandomUniform([], tfc.float32))().item())
         fails(lambda: (square(1), context.sync()))
-        square(1)
+        fails(lambda: square(1))
         context.connect({"worker": cluster.addresses[:1]})
         assert square(0).item() == 9
     """
@@ -113,17 +113,93 @@ def test_a_frozen_worker_times_out_and_works_again_once_thawed(asynchronous):
 def test_a_slow_op_on_a_healthy_worker_is_left_alone_and_can_be_interrupted():
     code = """
         with tfc.device(cluster.tasks[0]):
-            abandoned, queue = (ops.FIFOQueueV2([tfc.float32]) for _ in range(2))
+            queue = ops.FIFOQueueV2([tfc.float32])
 
         def take(queue):
             return ops.QueueDequeueV2(queue, [tfc.float32])[0].item()
 
         later(os.getpid(), signal.SIGINT)
-        fails(lambda: take(abandoned), KeyboardInterrupt, None)
+        fails(lambda: take(queue), KeyboardInterrupt, None)
         threading.Timer(2, ops.QueueEnqueueV2, [queue, [5.0]]).start()
         assert take(queue) == 5
     """
     scenario(code, timeout=1)
+
+
+@either
+def test_a_dequeue_that_ctrl_c_ends_takes_nothing(asynchronous):
+    code = """
+        queues = []
+        for task in cluster.tasks:
+            with tfc.device(task):
+                queues.append(ops.FIFOQueueV2([tfc.float32]))
+
+        def take(queue):
+            return ops.QueueDequeueV2(queue, [tfc.float32])[0]
+
+        @tfc.function
+        def spread():
+            with tfc.device(cluster.tasks[1]):
+                return take(queues[1])
+
+        for queue, wait in [
+            (queues[0], lambda: take(queues[0])),
+            (queues[0], lambda: tfc.function(take)(queues[0])),
+            (queues[1], spread),
+        ]:
+            later(os.getpid(), signal.SIGINT, 0.5)
+            fails(lambda: wait().item(), KeyboardInterrupt, None)
+            ops.QueueEnqueueV2(queue, [5.0])
+            assert ops.QueueSizeV2(queue).item() == 1 and wait().item() == 5
+    """
+    scenario(code, asynchronous, timeout=20)
+
+
+SLOW = """
+        @tfc.function
+        def spin(seconds):
+            due = ops.Timestamp() + seconds.astype(tfc.float64)
+            return tfc.while_loop(lambda now: now < due, lambda _: ops.Timestamp(), due - due)
+
+        def slow():
+            with tfc.device(cluster.tasks[0]):
+                assert spin(tfc.tensor(1.5)).item() > 0
+                context.sync()
+
+        x = square(1)
+        with tfc.device(cluster.tasks[0]):
+            assert (-x).item() == -9
+"""
+
+
+@either
+@pytest.mark.parametrize("fault", ["SIGKILL", "SIGSTOP"])
+def test_a_task_that_is_down_fails_only_the_waits_that_need_it(asynchronous, fault):
+    code = f"""
+        later(cluster.pids[1], signal.{fault}, 0.1)
+        slow()
+        for _ in range(2):
+            fails(lambda: square(1).numpy())
+        slow()
+        with tfc.device(cluster.tasks[0]):
+            fails(lambda: ops.Neg(x).numpy())
+        fails(lambda: x.to(cluster.tasks[0]).numpy())
+        assert square(0).item() == 9
+    """
+    scenario(SLOW + code, asynchronous, timeout=0.6)
+
+
+def test_a_wait_for_a_healthy_task_that_needs_a_frozen_one_ends():
+    code = """
+        both = tfc.ParallelDevice(cluster.tasks)
+        step, x = tfc.function(both.all_reduce), both.pack([1.0, 2.0])
+        assert both.gather(step(x)).tolist() == [3, 3]
+        [first, _] = both.unpack(x)
+        os.kill(cluster.pids[1], signal.SIGSTOP)
+        with tfc.device(cluster.tasks[0]):
+            fails(lambda: step(first).numpy())
+    """
+    scenario(code, timeout=0.6)
 
 
 @either

@@ -176,3 +176,24 @@ def test_queue_can_be_dropped_while_its_op_is_being_cancelled():
                 tfc.current_context().clear_error()
     """
     assert run_python(code).stderr == ""
+
+
+def test_what_an_executor_made_takes_the_quick_path_once_it_is_ready(context):
+    with tfc.Executor(asynchronous=True):
+        variable, tensor = tfc.Variable(1.0), ops.Neg(1.0)
+    assert (variable + tensor).item() == 0
+    assert not (variable.handle._kind.pending or tensor._kind.pending)
+
+
+def test_an_unstage_left_by_ctrl_c_loses_no_item():
+    code = """
+        import os, pytest, signal, threading
+        ops.StageSize([tfc.int32], shared_name="area")
+        threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+        with pytest.raises(KeyboardInterrupt):
+            ops.Unstage([tfc.int32], shared_name="area")
+        for item in (1, 2):
+            ops.Stage([item], shared_name="area")
+        assert [ops.Unstage([tfc.int32], shared_name="area")[0].item() for _ in "12"] == [1, 2]
+    """
+    run_python(code, timeout=60)

@@ -1,7 +1,6 @@
-"""A context's tie to a cluster: its own server, the membership, and what faults do to its waits."""
+"""A context's tie to a cluster: its own server, and the membership."""
 
 import contextlib
-import functools
 import signal
 import threading
 import time
@@ -10,22 +9,22 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING, Any
 
-from tfcffi.capi import interrupts, lib, process
-from tfcffi.cluster import listening, sockets, spec, worker
+from tfcffi.capi import interrupts, lib
+from tfcffi.cluster import listening, markers, sockets, spec, worker
+from tfcffi.cluster.reach import reach
+from tfcffi.cluster.recovery import Recovery
 from tfcffi.cluster.spec import Address, Members, Task
 from tfcffi.cluster.watchdog import Watchdog, describe
 from tfcffi.core import device_names
-from tfcffi.core.status import Status, checked
+from tfcffi.core.status import checked
 from tfcffi.core.text import c_string
-from tfcffi.dispatch.op import Op
-from tfcffi.dispatch.scope import Settings
+from tfcffi.eager import remote
 from tfcffi.eager.context import Context
-from tfcffi.eager.executor import Executor
-from tfcffi.eager.scope import EagerScope
+from tfcffi.eager.executor import Executor, RoundTripExecutor
+from tfcffi.eager.hooks import ANY_TASK, Tasks
+from tfcffi.eager.tensor import Tensor
 from tfcffi.errors import (
-    Code,
     DeadlineExceededError,
-    Error,
     FailedPreconditionError,
     InvalidArgumentError,
     UnavailableError,
@@ -37,17 +36,6 @@ if TYPE_CHECKING:
 # A worker frees what it holds for a client that has been gone for this long.
 _KEEP_ALIVE_SECONDS = 600
 _RETRY_SECONDS = 0.05
-_MENDING_SECONDS = 0.25
-_SIGNS_OF_A_FAULT = frozenset({Code.UNAVAILABLE, Code.ABORTED, Code.CANCELLED, Code.UNKNOWN})
-# What a healthy task says of an input that a lost one failed to deliver.
-_MISSING_INPUT = "Unable to find the relevant tensor"
-
-
-_marker = functools.cache(lambda: Op("Timestamp"))
-
-
-def _may_be_a_fault(outcome: Error | Status) -> bool:
-    return outcome.code in _SIGNS_OF_A_FAULT or _MISSING_INPUT in outcome.message
 
 
 def await_tasks(members: Members, timeout: float, is_moot: Callable[[], bool] = bool) -> None:
@@ -75,30 +63,6 @@ def _keeping_sigterm() -> Iterator[None]:
             signal.signal(signal.SIGTERM, handler)
 
 
-def _send_nothing(settings: Settings) -> None:
-    with contextlib.suppress(Error):
-        settings.context._link._guarded.inside = True  # Its failure is nobody else's concern.
-        EagerScope(settings).apply(_marker(), [])
-        settings.executor._drained()
-    settings.context._forget_plans(lambda plan: plan.executor is settings.executor)
-    settings.context._executors.discard(settings.executor)
-
-
-def _failure_of(executor: Executor) -> str:
-    """The first line of its failure, if any, which lands an instant after that of a tensor."""
-    pointer, failures = executor.pointer, [""]
-
-    def wait_for_ops() -> None:
-        status = Status()
-        lib.TFE_ExecutorWaitForAllPendingNodes(pointer, status.pointer)
-        failures.append(status.message.partition("\n")[0])
-
-    thread = threading.Thread(target=wait_for_ops, daemon=True)
-    thread.start()
-    thread.join(_MENDING_SECONDS)  # Healthy ops may go on for long.
-    return failures[-1]
-
-
 class Link:
     """Implements `tfcffi.eager.hooks.Link`."""
 
@@ -108,14 +72,16 @@ class Link:
         self.executor._serve(context)
         self.watchdog = Watchdog(context.pointer)
         self.executor._reach(self.watchdog)
-        context._deleter.guard = self.watchdog.wait
+        context._deleter.guard = self.watchdog.wait_for_all
+        self.recovery = Recovery(context, self.watchdog)
+        self.guard = self.recovery.guard
         self._task = Task("localhost", 0)
         self._address: Address | None = None  # Of this context's server, once it has one.
         self._others: Members = {}
         self._timeout = 0.0
         self._has_joined = False
         self._changing = threading.Lock()
-        self._guarded = threading.local()
+        self._cancellable: set[tuple[str, bool]] = set()
 
     @property
     def context(self) -> Context:
@@ -158,7 +124,7 @@ class Link:
         def send(function: Any, address: Address) -> None:
             definition = spec.server_def(others | {own: address}, own, config)
             arguments = pointer, _KEEP_ALIVE_SECONDS, definition, len(definition)
-            self.guard(checked, function, *arguments)
+            self.guard(self.watchdog.wait_for_all, checked, function, *arguments)
 
         with self._changing_members(others, timeout):
             if current and own == self._task and wanted in (None, current, (current.host, 0)):
@@ -173,13 +139,8 @@ class Link:
     def _changing_members(self, others: Members, timeout: float) -> Iterator[None]:
         context = self.context
         worker.prepare_environment()
-        self.watchdog.abandon_faulty()
-        for executor in list(context._executors):
-            if not executor.closed and not (status := executor._drained()).ok:
-                # What a lost task failed is moot now. Any other failure is still owed to the user.
-                if not (_may_be_a_fault(status) or context._has_reported(status.message)):
-                    context._reporting(status.check)
-                executor.clear_error()
+        self.recovery.clear_faults()
+        self._cancellable.clear()
         self.watchdog.watch(others, timeout)
         self._others, self._timeout = others, timeout
         try:
@@ -227,7 +188,7 @@ class Link:
         with self._changing:
             if self._address:
                 raise FailedPreconditionError("Only a context that has no cluster yet can join one")
-            self._has_joined = True
+            self._has_joined = self.watchdog.has_peers = True
             with self._changing_members({}, timeout), _keeping_sigterm():
                 self._meet(enable, others, timeout)
             self.watchdog.watch(others, timeout)
@@ -273,53 +234,21 @@ class Link:
         name = device_names.merge(f"{task}/device:CPU:0", device)
         return None if name.startswith(f"{self._task}/") else name
 
-    def confirm(self, device: str, executor: Executor) -> None:
+    reach = staticmethod(reach)
+
+    def copy(self, tensor: Tensor, device: str) -> Tensor:
+        """A tensor on the remote device with this full name."""
+        return remote.copy(tensor, device, self)
+
+    def confirm(self, device: str, executor: Executor) -> Tensor:
         """Make a wait on `executor` last until a remote op that has no outputs has really run."""
-        EagerScope(Settings(self.context, device, executor)).apply(_marker(), [])
+        return markers.send(self.context, device, executor)
 
-    def guard(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Call a function that may wait for other tasks, so that their faults or Ctrl-C end it."""
-        state = self._guarded.__dict__
-        if state:
-            return function(*arguments)
-        process.refuse_after_fork()
-        try:
-            state["inside"] = True
-            if self.watchdog.severed:
-                self._mend_streams()
-            return self.watchdog.wait(function, *arguments)
-        except BaseException as error:
-            is_suspect = isinstance(error, Error) and _may_be_a_fault(error)
-            faults = self.watchdog.abandon_faulty() if is_suspect else []
-            self._resume(None if is_suspect else error, drain=bool(faults))
-            if faults and isinstance(error, Error):
-                message = "\n".join([" ".join(faults), error.message])
-                raise UnavailableError(message, error.op, error.payloads) from None
-            raise
-        finally:
-            state.clear()
-
-    def _resume(self, error: BaseException | None, drain: bool) -> None:
-        """A remote failure stops even synchronous executors. Once it is raised they may go on."""
-        context = self.context
-        for executor in list(context._executors):
-            if not (executor.closed or executor.asynchronous):
-                if drain:
-                    executor._drained()
-                elif executor._queue.has_sent:
-                    failure = _failure_of(executor)
-                    if isinstance(error, Error) and failure not in error.message:
-                        continue  # It is another one, which is still owed to the user.
-                executor.clear_error()
-        lib.TFE_ExecutorClearError(context._inline)
-
-    def _mend_streams(self) -> None:
-        """The runtime learns that a stream was cut from the next op on it, so spend one on that."""
-        severed, threads = self.watchdog.severed, []
-        while severed:
-            settings = Settings(self.context, str(severed.pop()), Executor())
-            threads.append(threading.Thread(target=_send_nothing, args=[settings], daemon=True))
-            threads[-1].start()
-        due = time.monotonic() + _MENDING_SECONDS
-        for thread in threads:
-            thread.join(max(due - time.monotonic(), 0))
+    def make_cancellable(self, tasks: Tasks, is_function: bool) -> None:
+        """A worker cannot cancel the first call of each kind that it ever gets, so spend those."""
+        for task in self.watchdog.healthy():
+            if (tasks == ANY_TASK or task in tasks) and (task, is_function) not in self._cancellable:
+                if is_function:
+                    self.guard(markers.send_in_function, self.context, task)
+                self.guard(markers.send, self.context, task, RoundTripExecutor())
+                self._cancellable.add((task, is_function))

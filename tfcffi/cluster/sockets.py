@@ -16,6 +16,7 @@ Endpoint = tuple[IP, int]
 # An HTTP/2 client's opening: the preface and empty settings. A server answers with its settings.
 _GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
 _SETTINGS_FRAME = b"\x04"
+_ESTABLISHED = b"\x01"
 
 
 def endpoint(name: Any) -> Endpoint:
@@ -58,23 +59,39 @@ def cut(peers: Iterable[Endpoint]) -> None:
     peers = set(peers)
     for each in own_sockets():
         with contextlib.suppress(OSError):
-            # The runtime sets this option on its connections, and `silence` does not.
+            # The runtime sets this option on its connections, and `greet` does not.
             is_runtimes = each.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
             if is_runtimes and endpoint(each.getpeername()) in peers:
                 each.shutdown(socket.SHUT_RDWR)
 
 
-def silence(address: Address, timeout: float) -> OSError | None:
-    """Why the server at `address` does not answer, or None if it does.
+def greet(address: Address, timeout: float) -> socket.socket:
+    """A connection on which the server at `address` has answered.
 
     The kernel accepts connections for a frozen process, so this waits for the server's own word.
     Unlike the runtime's liveness check it has a timeout, and is not queued behind other traffic.
     """
+    with contextlib.ExitStack() as stack:
+        connection = stack.enter_context(socket.create_connection(address, timeout))
+        connection.sendall(_GREETING)
+        if connection.recv(4096)[3:4] != _SETTINGS_FRAME:
+            raise ConnectionError("what listens there is not a worker")
+        stack.pop_all()
+    return connection
+
+
+def silence(address: Address, timeout: float) -> OSError | None:
+    """Why the server at `address` does not answer, or None if it does."""
     try:
-        with socket.create_connection(address, timeout) as connection:
-            connection.sendall(_GREETING)
-            if connection.recv(4096)[3:4] != _SETTINGS_FRAME:
-                return ConnectionError("what listens there is not a worker")
+        greet(address, timeout).close()
     except OSError as error:
         return error
     return None
+
+
+def is_open(connection: socket.socket) -> bool:
+    """Whether neither end has hung up."""
+    try:
+        return connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1) == _ESTABLISHED
+    except OSError:
+        return False

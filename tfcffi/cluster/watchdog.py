@@ -2,6 +2,7 @@
 
 import functools
 import math
+import socket
 import threading
 import time
 import weakref
@@ -11,8 +12,10 @@ from typing import Any
 from tfcffi.capi import interrupts
 from tfcffi.capi.ownership import Pointer
 from tfcffi.cluster import sockets
+from tfcffi.cluster.ledger import Ledger
 from tfcffi.cluster.spec import Address, Members, Task
 from tfcffi.cluster.streams import Streams
+from tfcffi.eager.hooks import ANY_TASK, Tasks
 
 _BRIEF_SECONDS = 0.25
 _RECUT_SECONDS = 0.05
@@ -34,15 +37,42 @@ class _Member:
         self.endpoints = sockets.resolve(address)
         self.fault: OSError | None = None
         self.dismissed = threading.Event()
+        # The latest question's connection, which shows at once if the task has ended.
+        self._line: socket.socket | None = None
 
     def watch(self, on_fault: Callable[[], object]) -> None:
         pause = min(self.timeout / 10, 1.0)
-        while not self.dismissed.wait(min(pause, _BRIEF_SECONDS) if self.fault else pause):
+        while not self.dismissed.is_set():
             patience = min(pause * 2, 1.0) if self.fault else self.timeout - pause
-            self.fault = sockets.silence(self.address, max(patience, _BRIEF_SECONDS))
+            self._ask(max(patience, _BRIEF_SECONDS))
             if self.fault and not self.dismissed.is_set():
                 sockets.cut(self.endpoints)
                 on_fault()
+            self.dismissed.wait(min(pause, _BRIEF_SECONDS) if self.fault else pause)
+        self._keep(None)
+
+    def _ask(self, patience: float) -> None:
+        try:
+            self._keep(sockets.greet(self.address, patience))
+            self.fault = None
+        except OSError as error:
+            self.fault = error
+
+    def _keep(self, line: socket.socket | None) -> None:
+        previous, self._line = self._line, line
+        if previous:
+            previous.close()
+
+    def seems_down(self) -> bool:
+        line = self._line
+        return bool(self.fault or (line and not sockets.is_open(line)))
+
+    def is_down(self) -> bool:
+        """Ask now, but leave it to the thread to decide that a task is silent."""
+        fault = sockets.silence(self.address, _RECUT_SECONDS)
+        if is_down := bool(fault and (self.fault or not isinstance(fault, TimeoutError))):
+            self.fault = fault
+        return is_down
 
 
 def _dismiss(members: list[_Member]) -> None:
@@ -52,11 +82,16 @@ def _dismiss(members: list[_Member]) -> None:
 
 def _end_long_waits(reference: "weakref.ref[Watchdog]", timeout: float) -> None:
     watchdog = reference()
-    # Even a wait for a healthy task may be stuck, since that one may be waiting for the silent one.
-    if watchdog and min(watchdog._waits.copy().values(), default=math.inf) < (
-        time.monotonic() - timeout
-    ):
-        watchdog._sever([member for member in watchdog._members[:] if member.fault])
+    due = time.monotonic() - timeout
+    if watchdog and min(watchdog._waits.copy().values(), default=math.inf) < due:
+        down = [member for member in watchdog._members[:] if member.fault]
+        # Even a wait for a healthy task may be stuck, if that one is waiting for a silent one.
+        if watchdog.has_peers or watchdog.ledger.involves(str(each.task) for each in down):
+            watchdog._sever(down)
+
+
+def _healthy(members: list[_Member]) -> list[str]:
+    return [str(member.task) for member in members[:] if not member.fault]
 
 
 class Watchdog:
@@ -67,6 +102,11 @@ class Watchdog:
         self.severed: set[Task] = set()
         """Healthy tasks whose connections had to be cut too."""
         self._members: list[_Member] = []
+        self._by_name: dict[str, _Member] = {}
+        self.healthy = functools.partial(_healthy, self._members)
+        self.ledger = Ledger(self.healthy)
+        self.has_peers = False
+        """Whether the tasks run programs of their own, so that any may be waiting for any other."""
         self._waits: dict[object, float] = {}
         self._cutting = threading.Lock()
         weakref.finalize(self, _dismiss, self._members).atexit = False
@@ -76,6 +116,7 @@ class Watchdog:
         fresh = [_Member(task, address, timeout) for task, address in members.items()]
         _dismiss(self._members)
         self._members += fresh
+        self._by_name = {str(member.task): member for member in fresh}
         self.severed.clear()
         on_fault = functools.partial(_end_long_waits, weakref.ref(self), timeout)
         for member in fresh:
@@ -95,6 +136,18 @@ class Watchdog:
             if self._cutting.locked() and self._cutting.acquire(timeout=_LONGEST_CUT_SECONDS):
                 self._cutting.release()
 
+    def wait_for_all(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """`wait` for a function that may need every task, whatever has been sent."""
+        with self.ledger.involving(ANY_TASK):
+            return self.wait(function, *arguments)
+
+    def is_any_down(self, tasks: Tasks) -> bool:
+        """Whether one of these tasks is known to be silent or gone."""
+        for task in tasks:
+            if (member := self._by_name.get(task)) and member.seems_down() and member.is_down():
+                return True
+        return False
+
     def add(self, executor: Pointer) -> None:
         """Free this executor too if it gets stuck."""
         self.streams.add(executor)
@@ -107,9 +160,7 @@ class Watchdog:
         """Fail what is queued for tasks that are silent or gone, and describe them."""
         found = []
         for member in self._members[:]:
-            fault = sockets.silence(member.address, _RECUT_SECONDS)
-            if fault and (member.fault or not isinstance(fault, TimeoutError)):
-                member.fault = fault
+            if member.is_down() and (fault := member.fault):
                 self._abandon(member)
                 found.append(describe(member.task, member.address, fault, member.timeout))
         return found

@@ -52,12 +52,6 @@ class _Queue:
         for cancellation in list(self.cancellations):
             cancel(cancellation)
 
-    def wait(self, function: Callable[..., object], *arguments: Any) -> None:
-        """Call a function that waits for the work, which may be for other tasks."""
-        for watchdog in list(self.watchdogs):
-            function, arguments = watchdog.wait, (function, *arguments)
-        function(*arguments)
-
     def drain(self, executor: Pointer) -> None:
         """Finish the work with nobody left to see its errors or to unblock it."""
         status = Status()
@@ -66,7 +60,7 @@ class _Queue:
             if self.cancellations
             else contextlib.nullcontext()
         ):
-            self.wait(_wait, executor, status)
+            _through([each.wait_for_all for each in list(self.watchdogs)], _wait, executor, status)
         self.may_have_failed |= not status.ok
 
     def delete(self, executor: Pointer) -> None:
@@ -156,7 +150,9 @@ class Executor(Closeable):
     def _drained(self) -> Status:
         status, finishing = Status(), list(self._queue.cancellations)
         steps, self._queue.after_drain = self._queue.after_drain, []
-        self._queue.wait(wait_on, [self], _wait, self.pointer, status)
+        watchdogs = list(self._queue.watchdogs)
+        steps += [each.ledger.settling(self.serial) for each in watchdogs]
+        _through([each.wait for each in watchdogs], wait_on, [self], _wait, self.pointer, status)
         self._queue.has_sent = self._queue.has_sent_writes = False
         for step in steps if status.ok else ():
             step()
@@ -248,6 +244,28 @@ class RoundTripExecutor(Executor):
     """Waits for each remote op to finish, in a call that a cancellation can end."""
 
     _streams = False
+
+
+class InlineExecutor(Executor):
+    """Stands for no executor at all, for code that a queue may be waiting for.
+
+    Its ops run at once, even in an asynchronous context.
+    """
+
+    def __init__(self) -> None:
+        self.asynchronous, self.serial, self._told = False, -1, ""
+
+    def _serve(self, context: "Context") -> Pointer:
+        return context._inline
+
+    def wait(self) -> None:
+        """Nothing is ever queued."""
+
+
+def _through(guards: list[Any], function: Callable[..., object], *arguments: Any) -> None:
+    """Call a function inside guards, each of which takes a function and its arguments."""
+    first, *rest = *guards, function, *arguments
+    first(*rest)
 
 
 def _wait(executor: Pointer, status: Status) -> None:

@@ -6,7 +6,8 @@ This imports nothing heavy, so that the package can set `new_link` before the ru
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from tfcffi.capi.ownership import Pointer
@@ -18,12 +19,45 @@ if TYPE_CHECKING:
     from tfcffi.eager.kinds import Kind
     from tfcffi.eager.tensor import Tensor
 
+Tasks = frozenset[str]
+ANY_TASK: Tasks = frozenset({"*"})
+
+
+class Reach(NamedTuple):
+    """Whether an op `spans` tasks besides its own, and whether it waits for what it `takes`."""
+
+    spans: bool
+    takes: bool
+
+
+class Ledger(Protocol):
+    """Which tasks unfinished work involves. An executor is named by its serial."""
+
+    def note(self, executor: int, device: str, tasks: Tasks, witness: Tensor) -> None:
+        """Record an op that has been sent, by an output."""
+
+    def involving(self, tasks: Tasks) -> AbstractContextManager[None]:
+        """Record work that lasts as long as a block."""
+
+    def settling(self, executor: int) -> Callable[[], None]:
+        """What to call once all that an executor has now has succeeded."""
+
 
 class Watchdog(Protocol):
     """Ends waits for tasks that are down. It outlives its context's wrapper, to see C work out."""
 
+    @property
+    def ledger(self) -> Ledger:
+        """What decides whether a task that is down ends a `wait`."""
+
     def wait(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call a function that may wait for other tasks."""
+
+    def wait_for_all(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """`wait` for a function that may need every task, whatever has been sent."""
+
+    def is_any_down(self, tasks: Tasks) -> bool:
+        """Whether one of these tasks is known to be silent or gone."""
 
     def add(self, executor: Pointer) -> None:
         """Free this executor too if it gets stuck."""
@@ -56,7 +90,16 @@ class Link(Protocol):
     def remote_name(self, device: str) -> str | None:
         """The full name of a device, if it is on another task. The runtime takes no partial one."""
 
-    def confirm(self, device: str, executor: Executor) -> None:
+    def reach(self, op: Op) -> Reach:
+        """What an op and its functions may do on other tasks."""
+
+    def make_cancellable(self, tasks: Tasks, is_function: bool) -> None:
+        """Call before a round trip to these tasks, so that cancelling it stops the op there."""
+
+    def copy(self, tensor: Tensor, device: str) -> Tensor:
+        """A tensor on the remote device with this full name."""
+
+    def confirm(self, device: str, executor: Executor) -> Tensor:
         """Make a wait on `executor` last until a remote op that has no outputs has really run."""
 
     def guard(self, function: Callable[..., Any], *arguments: Any) -> Any:

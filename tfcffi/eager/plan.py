@@ -61,7 +61,6 @@ class Plan:
         # Such an op would block an executor for good, so it runs on a thread of its own.
         self._ignores_cancellation = bool(_BLOCKING_PAST_CANCELLATION.search(op.name))
         self._runner = None if self._ignores_cancellation else self.executor
-        self.is_queued = bool(self._runner and self._runner.asynchronous)
         self._has_pending_inputs = any(kind.pending for kind in kinds)
         self._can_block = bool(settings.cancellation) or can_block(op)
         self._awaits_peer = bool(_AWAITING_PEER.search(op.name))
@@ -73,6 +72,7 @@ class Plan:
         )
         if route:
             self._runner = route.runner
+        self.is_queued = bool(self._runner and self._runner.asynchronous)
         self.output_kinds = [
             route.kind(each) if route else context._kind(each, self.is_queued)
             for each in self.typed.output_dtypes
@@ -91,7 +91,8 @@ class Plan:
         self.kind = self.output_kinds[0] if is_simple else None
         for function in op.functions:
             function.add_to(context)
-        self._pointer = self._build((route and route.device) or settings.device, len(kinds))
+        self._device = (route and route.device) or settings.device
+        self._pointer = self._build(self._device, len(kinds))
         self.address = address(self._pointer)
         if route:
             route.runner._reach(route.link.watchdog)
@@ -138,7 +139,7 @@ class Plan:
     def run(self, inputs: Sequence[Tensor], handles: list[int], settings: Settings) -> Any:
         """Run the op on `inputs`, whose handles these are, and return its packed outputs."""
         if route := self._route:
-            route.await_earlier_ops(inputs)
+            tasks = route.prepare(inputs)
         if self._is_direct:
             outputs = self._execute(inputs, handles, _NULL)
         elif (cancellation := settings.cancellation) and cancellation.cancelled:
@@ -157,13 +158,11 @@ class Plan:
             except Error as error:
                 self.context._reporting(_raise, error)
         elif route:
-            outputs = self.context._await(
-                self._execute_interruptibly, inputs, handles, cancellation
-            )
+            outputs = route.wait(tasks, self._execute_interruptibly, inputs, handles, cancellation)
         else:
             outputs = self._execute_interruptibly(inputs, handles, cancellation)
         if route:
-            route.note_sent(inputs)
+            route.note_sent(tasks, inputs, outputs)
         if self._has_opaque_outputs:
             pass_on_keeps(self.op, inputs, outputs)
         return self.typed.pack(outputs)
@@ -188,7 +187,12 @@ class Plan:
         if self._ignores_cancellation:
             if self.executor:
                 self.executor.wait()
-            return interrupts.in_background(self._execute, inputs, handles, _NULL)
+            if "Unstage" not in self.op.name:
+                return interrupts.in_background(self._execute, inputs, handles, _NULL)
+            # Left behind by Ctrl-C it still takes an item, so the next such op gets that one.
+            asked = [each.numpy().tobytes() for each in inputs]
+            key = self.context, self._device, self.op.name, *self.typed.encoded.items(), *asked
+            return interrupts.resumable(key, self._execute, inputs, handles, _NULL)
         if not self._can_block:
             return self._execute(inputs, handles, _NULL)
         try:

@@ -4,9 +4,11 @@ Remote ops are streamed, so they return before they have run. The runtime keeps 
 stream to one task in order, and nothing else.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
 from tfcffi.capi import lib
+from tfcffi.capi.ownership import address
 from tfcffi.core import dtypes
 from tfcffi.core.dtypes import DType
 from tfcffi.core.status import checked
@@ -14,10 +16,11 @@ from tfcffi.core.text import from_c_string
 from tfcffi.dispatch.op import Op
 from tfcffi.dispatch.scope import Settings
 from tfcffi.eager.context import Context
-from tfcffi.eager.executor import Executor, RoundTripExecutor
-from tfcffi.eager.hooks import Link
+from tfcffi.eager.executor import Executor, InlineExecutor, RoundTripExecutor
+from tfcffi.eager.hooks import ANY_TASK, Link, Tasks
 from tfcffi.eager.kinds import Kind
-from tfcffi.eager.tensor import Tensor
+from tfcffi.eager.tensor import Tensor, wrap
+from tfcffi.errors import UnavailableError
 
 
 def calls_function(op: Op) -> bool:
@@ -40,6 +43,7 @@ class Route:
         can_block: bool,
     ) -> None:
         self.link, self.device = link, link.remote_name(settings.device)
+        self._own_tasks: Tasks = frozenset([_task(self.device)] if self.device else [])
         self._context, self._kinds = context, set(kinds)
         self._is_function, self._has_new_functions = calls_function(op), bool(op.functions)
         self._has_outputs = bool(op.typed(tuple([kind.dtype for kind in kinds])).output_dtypes)
@@ -48,14 +52,19 @@ class Route:
             or self._is_function
             or any(kind.pending and kind.dtype is dtypes.resource for kind in kinds)
         )
-        self.runner = self._stream = executor or link.executor
+        if executor is None or isinstance(executor, InlineExecutor):
+            executor = link.executor
+        self.runner = self._stream = executor
+        resources = [kind for kind in kinds if kind.dtype is dtypes.resource]
+        self._reach = reach = link.reach(op)
         # In a stream an op that waits cannot be cancelled, and holds up the worker for everyone.
         # But a collective may be waiting for a peer that this same thread has yet to start.
         waits_alone = can_block and not self._is_function and "Collective" not in op.name
         is_cancellable = waits_alone or settings.cancellation is not None
-        if self.may_leave and is_cancellable and not self._stream.asynchronous:
+        # Left behind by Ctrl-C, such an op would take an item that nobody gets.
+        takes = reach.takes and (self.device or any(kind.is_sent for kind in resources))
+        if takes or (self.may_leave and is_cancellable and not self._stream.asynchronous):
             self.runner = RoundTripExecutor()
-        resources = [kind for kind in kinds if kind.dtype is dtypes.resource]
         self._may_fetch = not self._is_function and any(
             kind.is_sent and kind.queue is not self.runner for kind in kinds
         )
@@ -78,12 +87,15 @@ class Route:
             )
         return self._context._kind(dtype, is_queued)
 
-    def await_earlier_ops(self, inputs: Sequence[Tensor]) -> None:
-        """Wait for whatever the op could otherwise overtake."""
+    def prepare(self, inputs: Sequence[Tensor]) -> Tasks:
+        """Wait for whatever the op could otherwise overtake, and return the tasks it involves."""
         for kind in self._kinds:
             kind.await_dispatch(self.runner)
         if self._may_fetch:
             self._await_fetched(inputs)
+        tasks = _require_up(self._context, self.link, self._own_tasks, inputs)
+        if self._reach.spans:
+            tasks = ANY_TASK
         if self._is_remote or self.device:
             for each in inputs:
                 each._require_sendable()
@@ -93,26 +105,39 @@ class Route:
                 self._confirm(inputs)
             self._context._reporting(stream.wait)
             self._has_new_functions = False
+            self._context._reporting(self.link.make_cancellable, tasks, self._is_function)
         # Placed functions go on without each other, since they may share a collective.
         elif self._is_function and (
             stream._queue.has_sent_writes if self.device else stream._queue.has_sent
         ):
             self._context._reporting(stream.wait)
+        return tasks
 
-    def note_sent(self, inputs: Sequence[Tensor]) -> None:
+    def wait(self, tasks: Tasks, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call the function that sends the op, which may wait for it or for its inputs."""
+        if self.runner is self._stream and not self._reach.spans:
+            return self._context._await(function, *arguments)
+        with self.link.watchdog.ledger.involving(tasks):
+            return self._context._await(function, *arguments)
+
+    def note_sent(self, tasks: Tasks, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         """Leave word for later waits that the op is in the stream."""
-        if self.may_leave and self.runner is self._stream:
-            self._stream._queue.has_sent = True
+        stream = self._stream
+        if self.may_leave and self.runner is stream:
+            stream._queue.has_sent = True
             if not self._has_outputs:  # A worker acknowledges such an op before it has run it.
-                self._stream._queue.has_sent_writes |= not self._is_function
-                self._confirm(inputs)
+                stream._queue.has_sent_writes |= not self._is_function
+                outputs = self._confirm(inputs)
+            if outputs and tasks:
+                self.link.watchdog.ledger.note(stream.serial, self.device or "", tasks, outputs[0])
 
     def _await_fetched(self, inputs: Sequence[Tensor]) -> None:
         """Fetching a tensor from another task never ends if its op fails meanwhile."""
         for each in inputs:
-            if each._shape is None and each._kind.is_sent and each.dtype is not dtypes.resource:
-                task = _device_of(each).rpartition("device:")[0]
-                if not (self._destination(inputs) or "").startswith(task):
+            is_running = each._shape is None and each._kind.is_sent
+            if is_running and each.dtype is not dtypes.resource:
+                destination = self._destination(inputs) or ""
+                if _task(destination) != _task(_device_of(each)):
                     _ = each.shape  # This waits for the op, and raises its failure.
 
     def _destination(self, inputs: Sequence[Tensor]) -> str | None:
@@ -123,9 +148,45 @@ class Route:
                 return name or (self.device if self._is_function else None)
         return self.device
 
-    def _confirm(self, inputs: Sequence[Tensor]) -> None:
+    def _confirm(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         if device := self._destination(inputs):
-            self.link.confirm(device, self._stream)
+            return [self.link.confirm(device, self._stream)]
+        is_queued = self._reach.spans and self.runner.asynchronous
+        return [self.link.confirm("", self._stream)] if is_queued else []
+
+
+def _task(device: str) -> str:
+    return device.rpartition("/device:")[0]
+
+
+def _require_up(context: Context, link: Link, tasks: Tasks, inputs: Sequence[Tensor]) -> Tasks:
+    """`tasks` and those of the inputs. Sending to one that is down could block for good."""
+    for each in inputs:
+        kind = each._kind
+        if kind.pending and kind is not context._pending_kinds.get(kind.dtype):
+            # Where a function's result lies is known only once it has run.
+            task = _task(_device_of(each) if kind.is_sent else context._await(_device_of, each))
+            if task not in tasks:
+                tasks = tasks | {task}
+    if link.watchdog.is_any_down(tasks):
+        context._reporting(_refuse)
+    return tasks
+
+
+def _refuse() -> NoReturn:
+    raise UnavailableError("Nothing was sent.")  # The guard adds which task is down, and why.
+
+
+def copy(tensor: Tensor, device: str, link: Link) -> Tensor:
+    """See `Link.copy`."""
+    context, executor = tensor.context, link.executor
+    tensor._require_sendable()
+    tasks = _require_up(context, link, frozenset([_task(device)]), [tensor])
+    arguments = lib.TFE_TensorHandleCopyToDevice, context._live_pointer(), device.encode()
+    handle = context._await(executor._call_in, context, tensor._query, *arguments)
+    result = wrap(address(handle), context._remote_kind(tensor.dtype, is_sent=True), tensor._shape)
+    link.watchdog.ledger.note(executor.serial, device, tasks, result)
+    return result
 
 
 def _device_of(tensor: Tensor) -> str:

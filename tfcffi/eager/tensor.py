@@ -105,6 +105,8 @@ class Tensor(Readable, Value):
             else:
                 kind.await_dispatch()
                 shape = kind.context._await(self._read_shape)
+                if kind is kind.context._pending_kinds.get(kind.dtype):  # It was only queued.
+                    self._kind = kind.context._kind(kind.dtype)
             self._shape = shape
         return shape
 
@@ -166,16 +168,11 @@ class Tensor(Readable, Value):
             return copy
         pointer = context._live_pointer()
         self._await_remote_op()
-        remote_device = link.remote_name(device) if link else None
-        arguments = lib.TFE_TensorHandleCopyToDevice, pointer, (remote_device or device).encode()
-        if link and remote_device:
-            self._require_sendable()
-            handle = context._await(link.executor._call_in, context, self._query, *arguments)
-            copy = wrap(
-                address(handle), context._remote_kind(self.dtype, is_sent=True), self._shape
-            )
+        if link and (remote_device := link.remote_name(device)):
+            copy = link.copy(self, remote_device)
         else:
-            copy = adopt(self._query(*arguments), context)
+            handle = self._query(lib.TFE_TensorHandleCopyToDevice, pointer, device.encode())
+            copy = adopt(handle, context)
         if hasattr(self, "_keeps"):
             copy._keeps = self._keeps
         return copy

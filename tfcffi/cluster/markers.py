@@ -1,0 +1,44 @@
+"""A trivial op, whose result shows that a task has run all that was sent to it before."""
+
+import functools
+
+from tfcffi.dispatch.op import Op
+from tfcffi.dispatch.scope import Settings, using
+from tfcffi.eager.context import Context
+from tfcffi.eager.executor import Executor, RoundTripExecutor
+from tfcffi.eager.scope import EagerScope
+from tfcffi.eager.tensor import Tensor
+from tfcffi.errors import Error
+
+_marker = functools.cache(lambda: Op("Timestamp"))
+
+
+def send(context: Context, device: str, executor: Executor) -> Tensor:
+    """Put a marker behind an executor's other ops."""
+    return EagerScope(Settings(context, device, executor)).apply(_marker(), [])  # type: ignore[no-any-return]
+
+
+def send_in_function(context: Context, task: str) -> None:
+    """Have a task run a marker as its part of a function that runs here."""
+    from tfcffi.graph.function import Function
+    from tfcffi.graph.graph import Graph
+
+    with Graph() as graph:
+        result = graph._scope(Settings(device=task)).apply(_marker(), [])
+        function = Function.from_graph("tfcffi_marker", [], [result], append_hash=True)
+    with function, using(EagerScope(Settings(context, executor=RoundTripExecutor()))):
+        function()
+
+
+def send_aside(context: Context, task: str) -> bool:
+    """Wait for a marker whose failure is nobody else's concern, on a thread that does only this."""
+    executor = Executor()
+    try:
+        context._link.recovery.stand_aside()  # type: ignore[union-attr]
+        send(context, task, executor)
+        return executor._drained().ok
+    except Error:
+        return False
+    finally:
+        context._forget_plans(lambda plan: plan.executor is executor)
+        context._executors.discard(executor)
