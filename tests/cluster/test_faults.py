@@ -38,7 +38,7 @@ either = pytest.mark.parametrize("asynchronous", [False, True])
 
 def scenario(code, asynchronous=False, timeout=1.5):
     setup = SETUP.format(asynchronous=asynchronous, timeout=timeout)
-    assert "Traceback" not in run_python(setup + textwrap.dedent(code), timeout=90).stderr
+    assert run_python(setup + textwrap.dedent(code), timeout=90).stderr == ""
 
 
 def test_an_absent_worker_is_named_and_a_later_connect_works():

@@ -197,3 +197,33 @@ def test_an_unstage_left_by_ctrl_c_loses_no_item():
         assert [ops.Unstage([tfc.int32], shared_name="area")[0].item() for _ in "12"] == [1, 2]
     """
     run_python(code, timeout=60)
+
+
+def test_ctrl_c_ends_a_wait_for_the_ops_behind_one_that_has_been_read():
+    code = """
+        import os, signal, threading, time
+        x = tfc.tensor(np.eye(1000, dtype="f4"))
+        with tfc.Executor(asynchronous=True):
+            results = [x]
+            for _ in range(5000):
+                results[2:] = [ops.MatMul(results[-1], x)]
+            results[1].shape
+            threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+            start = time.monotonic()
+            try:
+                results[-1].shape
+            except KeyboardInterrupt:
+                os._exit(time.monotonic() - start > 5)
+        os._exit(2)
+    """
+    run_python(code, timeout=60)
+
+
+def test_executors_that_were_entered_often_do_not_pile_up_threads(context):
+    threads = len(os.listdir("/proc/self/task"))
+    for _ in range(40):
+        executor = tfc.Executor(asynchronous=True)
+        for _ in range(2):
+            with executor:
+                assert ops.Neg(1).item() == -1
+    assert len(os.listdir("/proc/self/task")) <= threads + 12

@@ -1,6 +1,7 @@
 """A context's tie to a cluster: its own server, and the membership."""
 
 import contextlib
+import functools
 import signal
 import threading
 import time
@@ -10,7 +11,7 @@ from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING, Any
 
 from tfcffi.capi import interrupts, lib
-from tfcffi.cluster import listening, markers, sockets, spec, worker
+from tfcffi.cluster import listening, logs, markers, sockets, spec, worker
 from tfcffi.cluster.reach import reach
 from tfcffi.cluster.recovery import Recovery
 from tfcffi.cluster.spec import Address, Members, Task
@@ -61,6 +62,14 @@ def _keeping_sigterm() -> Iterator[None]:
     finally:
         if handler is not None and interrupts.in_main_thread():
             signal.signal(signal.SIGTERM, handler)
+
+
+@functools.lru_cache(maxsize=1024)
+def _remote_name(own: Task, device: str) -> str | None:
+    is_own_job = device_names.parts(device).get("job", own.job) == own.job
+    task = str(own) if is_own_job else "/replica:0/task:0"
+    name = device_names.merge(f"{task}/device:CPU:0", device)
+    return None if name.startswith(f"{own}/") else name
 
 
 class Link:
@@ -139,6 +148,7 @@ class Link:
     def _changing_members(self, others: Members, timeout: float) -> Iterator[None]:
         context = self.context
         worker.prepare_environment()
+        logs.apply_level()
         self.recovery.clear_faults()
         self._cancellable.clear()
         self.watchdog.watch(others, timeout)
@@ -222,17 +232,15 @@ class Link:
         named = spec.task_named(task)
         if named == self._task:
             return True
-        if sockets.silence(spec.require_member(named, self._others), self._timeout):
+        spec.require_member(named, self._others)
+        if self.watchdog.is_any_down(frozenset([str(named)])):
             return False
         arguments = self.context._live_pointer(), c_string(str(named))
         return bool(self.guard(checked, lib.TFE_ContextCheckAlive, *arguments))
 
     def remote_name(self, device: str) -> str | None:
         """The full name of a device, if it is on another task. The runtime takes no partial one."""
-        is_own_job = device_names.parts(device).get("job", self._task.job) == self._task.job
-        task = str(self._task) if is_own_job else "/replica:0/task:0"
-        name = device_names.merge(f"{task}/device:CPU:0", device)
-        return None if name.startswith(f"{self._task}/") else name
+        return _remote_name(self._task, device)
 
     reach = staticmethod(reach)
 
@@ -247,8 +255,11 @@ class Link:
     def make_cancellable(self, tasks: Tasks, is_function: bool) -> None:
         """A worker cannot cancel the first call of each kind that it ever gets, so spend those."""
         for task in self.watchdog.healthy():
-            if (tasks == ANY_TASK or task in tasks) and (task, is_function) not in self._cancellable:
+            if (tasks == ANY_TASK or task in tasks) and (
+                task,
+                is_function,
+            ) not in self._cancellable:
                 if is_function:
-                    self.guard(markers.send_in_function, self.context, task)
-                self.guard(markers.send, self.context, task, RoundTripExecutor())
+                    self.context._reporting(markers.send_in_function, self.context, task)
+                self.context._reporting(markers.send, self.context, task, RoundTripExecutor())
                 self._cancellable.add((task, is_function))

@@ -61,6 +61,7 @@ def start(arguments: argparse.Namespace) -> tuple[spec.Task, spec.Address]:
 
     # Loading the runtime takes a while, which `--help` and a mistyped option need not wait for.
     from tfcffi.capi import lib, process
+    from tfcffi.cluster import logs
     from tfcffi.core.configs import MOST_THREADS, config_bytes
     from tfcffi.core.status import checked
 
@@ -74,6 +75,7 @@ def start(arguments: argparse.Namespace) -> tuple[spec.Task, spec.Address]:
         except ImportError as error:
             raise InvalidArgumentError(f"Cannot import {module!r}: {error}") from error
     process.start_runtime()
+    logs.apply_level()
     with listening.opening(address) as members[task]:
         definition = spec.server_def(members, task, config)
         server = checked(lib.TF_NewServer, definition, len(definition))

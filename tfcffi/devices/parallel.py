@@ -3,39 +3,31 @@
 import functools
 import itertools
 import secrets
-import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from tfcffi import ops
-from tfcffi.capi import lib
-from tfcffi.capi.ownership import address
 from tfcffi.core import device_names, dtypes
-from tfcffi.core.caching import remember
+from tfcffi.core.devices import Device
 from tfcffi.core.shapes import Shape
-from tfcffi.core.status import checked
 from tfcffi.devices import routing
 from tfcffi.devices.custom import CustomDevice
 from tfcffi.devices.device_op import DeviceOp
-from tfcffi.devices.together import run_together
+from tfcffi.devices.recording import recorded
+from tfcffi.devices.spreading import Spreader
 from tfcffi.dispatch import placement, scope
-from tfcffi.dispatch.typed_op import flatten
 from tfcffi.dispatch.values import Operand, as_value
 from tfcffi.eager import creation
-from tfcffi.eager.cancellation import CancellationManager
 from tfcffi.eager.context import Context, current_context
 from tfcffi.eager.executor import Executor
-from tfcffi.eager.plan import can_block
 from tfcffi.eager.scope import EagerScope
-from tfcffi.eager.tensor import Tensor, wrap
+from tfcffi.eager.tensor import Tensor
 from tfcffi.errors import DTypeError, InvalidArgumentError, UnimplementedError
 
 Reduction = Literal["sum", "mean", "prod", "min", "max"]
 
-# Handing work to other threads takes about this long, so quicker ops run one after another.
-_HANDOFF_SECONDS = 100e-6
 # For each reduction: the op that combines two values, and a collective's `merge_op`.
 _REDUCTIONS = {
     "sum": ("AddV2", "Add"),
@@ -61,7 +53,8 @@ class ParallelDevice(CustomDevice):
         if isinstance(components, str):
             raise DTypeError(f"Expected a list of devices, got {components!r}")
         context = context or current_context()
-        self.components = tuple(_full_name(each, context) for each in components)
+        physical = dict.fromkeys(context.devices())
+        self.components = tuple(_full_name(each, context, physical) for each in components)
         """The full name of each component."""
         if not self.components:
             raise InvalidArgumentError("A ParallelDevice needs at least one component")
@@ -90,7 +83,7 @@ class ParallelDevice(CustomDevice):
             )
         if len({each.dtype for each in values}) > 1:
             raise DTypeError(f"Cannot pack different dtypes: {[each.dtype for each in values]}")
-        return _recorded(values, [self._packed(values)], self._unpacked_gradient)[0]
+        return recorded(values, [self._packed(values)], self._unpacked_gradient)[0]
 
     def unpack(self, tensor: Any) -> list[Tensor]:
         """The value on each component, of a tensor or variable on this device."""
@@ -106,7 +99,7 @@ class ParallelDevice(CustomDevice):
                 ]
             )
 
-        return _recorded([tensor], parts, lambda *gradients: [gradient(*gradients)])
+        return recorded([tensor], parts, lambda *gradients: [gradient(*gradients)])
 
     def broadcast(self, value: Any) -> Tensor:
         """A tensor on this device with the same ordinary value on every component."""
@@ -168,47 +161,8 @@ class ParallelDevice(CustomDevice):
     def execute(self, op: DeviceOp, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         """Run an op on every component."""
         if op._notes is None:
-            op._notes = _Habits(self, op, inputs)
-        habits: _Habits = op._notes
-        if habits.runs_once:
-            return op.run(inputs)
-        if habits.unqueued:
-            queue, op = habits.unqueued
-            self._registered().context._reporting(queue.wait)
-        count = len(self.components)
-        columns = [x._payload if x._kind.device is self else (x,) * count for x in inputs]
-        rows = list(zip(*columns)) or [()] * count  # noqa: B905 (same length)
-        # A pending shape would have to be waited for.
-        sizes = tuple([x._shape or x._kind.pending or x.shape for x in rows[0]])
-        if sizes in habits.quick or count == 1:
-            start = time.perf_counter()
-            outputs = list(map(op.run, rows, self.components))
-            if time.perf_counter() - start > _HANDOFF_SECONDS * 2 * count:
-                habits.quick.pop(sizes, None)
-        else:
-            outputs, shortest = self._run_together(op, rows, habits.can_block)
-            if shortest < _HANDOFF_SECONDS and not habits.can_block:
-                remember(habits.quick, sizes, True)
-        return list(map(self.wrap, zip(*outputs), op.output_dtypes))  # noqa: B905
-
-    def _run_together(
-        self, op: DeviceOp, rows: Sequence[Sequence[Tensor]], cancellable: bool
-    ) -> tuple[list[list[Tensor]], float]:
-        settings, times = op._scope.settings, []
-        if cancellable:
-            settings = settings._replace(
-                cancellation=settings.cancellation or CancellationManager()
-            )
-
-        def job(index: int) -> list[Tensor]:
-            component = EagerScope(settings._replace(device=self.components[index]))
-            start = time.perf_counter()
-            result = component.apply(op._op, rows[index])
-            times.append(time.perf_counter() - start)
-            return flatten(result)
-
-        cancel = settings.cancellation.cancel if cancellable else lambda: None
-        return run_together(job, len(rows), cancel), min(times)
+            op._notes = Spreader(self, op, inputs)
+        return op._notes.run(op, inputs)  # type: ignore[no-any-return]
 
     def copy_to(self, tensor: Tensor) -> Tensor:
         """Refuses, since `pack` and `broadcast` say what each component gets."""
@@ -268,73 +222,18 @@ class ParallelDevice(CustomDevice):
         return self.unpack(gradient) if self.holds(gradient) else [gradient] * len(self.components)
 
 
-def _recorded(
-    inputs: list[Tensor], outputs: Sequence[Tensor], gradient: Callable[..., Any]
-) -> list[Tensor]:
-    """`outputs`, as a step that any recording tapes differentiate with `gradient`."""
-    if type(scope.current_scope()) is EagerScope:
-        return list(outputs)
-    from tfcffi.autodiff import observing, records, values
-
-    outputs = [*map(_alias, outputs)]  # Tapes tell tensors apart by identity.
-    rule = records.Rule(
-        lambda op, *seeds: gradient(*values.filled(seeds, op.outputs)), records.OUTPUT_SHAPES
-    )
-    for each in observing.observed_scopes():
-        each.observer.note(each.inner, observing.IDENTITY, rule, inputs, outputs)
-    return outputs
-
-
-def _alias(tensor: Tensor) -> Tensor:
-    handle = checked(lib.TFE_TensorHandleCopySharingTensor, tensor.pointer)
-    alias = wrap(address(handle), tensor._kind, tensor._shape)
-    for name in ("_keeps", "_origin", "_payload"):
-        if hasattr(tensor, name):
-            setattr(alias, name, getattr(tensor, name))
-    return alias
-
-
-class _Habits:
-    """How an op is best spread over the components."""
-
-    def __init__(self, device: ParallelDevice, op: DeviceOp, inputs: Sequence[Tensor]) -> None:
-        self.can_block = can_block(op._op)
-        self.unqueued: tuple[Executor, DeviceOp] | None = None
-        """The asynchronous executor that it must wait for, and the op as it runs outside it."""
-        settings = op._scope.settings
-        queue, link = settings.executor or settings.context.executor, settings.context._link
-        # A queue would run local components in turn, and remote ones too if they wait.
-        is_remote = link and any(map(link.remote_name, device.components))
-        if queue and queue.asynchronous and (self.can_block or not is_remote):
-            settings = settings._replace(executor=device._unqueued)
-            self.unqueued = queue, DeviceOp(op._op, tuple(x.dtype for x in inputs), settings)
-        is_parallel = [*map(device.holds, inputs)]
-        self.quick: dict[tuple[Any, ...], bool] = {}
-        """The input shapes for which it has been quick."""
-        shared = any(
-            each.dtype is dtypes.resource and not parallel
-            for each, parallel in zip(inputs, is_parallel, strict=True)
-        )
-        # Otherwise an ordinary variable would be updated once for each component.
-        self.runs_once = shared and not any(is_parallel) and not op._op.schema.function
-        if shared and any(is_parallel) and not op.output_dtypes and not op._op.schema.function:
-            raise InvalidArgumentError(
-                "An ordinary variable cannot take a value for each component. Create the variable "
-                "inside the ParallelDevice's block, or `unpack` the value",
-                op.name,
-            )
-
-
-def _full_name(device: object, context: Context) -> str:
+def _full_name(device: object, context: Context, physical: Collection[Device]) -> str:
     name = device_names.merge("", device)
     if custom := routing.router_of(context).find(name):
         return custom.name
     name = (context._link and context._link.remote_name(name)) or name
+    if name in physical:
+        return name
     wanted = device_names.parts(name).items()
-    for each in context.devices():
+    for each in physical:
         if wanted and wanted <= device_names.parts(each).items():
             return each.name
-    raise InvalidArgumentError(f"The context has no device {name!r}; it has {context.devices()}")
+    raise InvalidArgumentError(f"The context has no device {name!r}; it has {[*physical]}")
 
 
 def _summary(tensor: Tensor) -> str:

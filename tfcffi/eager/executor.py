@@ -1,9 +1,12 @@
 """Executor: runs ops in order, on the calling thread or on one of its own."""
 
+import collections
 import contextlib
 import contextvars
+import functools
 import itertools
 import threading
+import weakref
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -25,7 +28,13 @@ _SHORT_BACKLOG = 4
 # How long ops that can block may go on once their executor is dropped or the program ends.
 GRACE_SECONDS = 5.0
 
+# How many executors that are entered again and again keep their plans between blocks.
+_MOST_HABITUAL = 8
+
 _serials = itertools.count(1)
+_habitual: collections.deque["weakref.ref[Executor]"] = collections.deque()
+_succeeded = functools.cache(Status)
+_spare_statuses: list[Status] = []
 
 limited_wait: contextvars.ContextVar[Callable[..., Any] | None] = contextvars.ContextVar(
     "limited_wait", default=None
@@ -33,11 +42,17 @@ limited_wait: contextvars.ContextVar[Callable[..., Any] | None] = contextvars.Co
 """How code that a queue may be waiting for, such as a Python kernel, waits for a queue."""
 
 
+class _Watched:
+    """A remainder that a thread is waiting for."""
+
+
 class _Queue:
     """An executor's unfinished work. It outlives the Executor, so as to drain it."""
 
     def __init__(self) -> None:
         self.backlog = 0
+        # A read waits only for its own op, and may leave much of a long backlog behind it.
+        self.remainder: object = None
         self.thread = 0  # The last to add work.
         self.awaits_peer = False  # Whether some work may be waiting for an op that is yet to come.
         self.after_drain: list[Callable[[], object]] = []
@@ -63,11 +78,23 @@ class _Queue:
             _through([each.wait_for_all for each in list(self.watchdogs)], _wait, executor, status)
         self.may_have_failed |= not status.ok
 
+    def watch_remainder(self, executor: Pointer) -> None:
+        """Have a thread find out when the `remainder` has run."""
+        token = self.remainder = _Watched()
+
+        def forget_when_done() -> None:
+            _wait(executor, Status())
+            if self.remainder is token:
+                self.remainder = None
+
+        interrupts.briefly(0, forget_when_done)
+
     def delete(self, executor: Pointer) -> None:
         if interrupts.in_runtime_thread():
             interrupts.free_elsewhere(self.delete, executor)
             return
-        self.drain(executor)
+        if self.contexts:
+            self.drain(executor)
         for watchdog in self.watchdogs:
             watchdog.discard(executor)
         # Remote ops that a failure dropped still call their executor when, if ever, they end.
@@ -92,8 +119,8 @@ class Executor(Closeable):
         self.serial = next(_serials)
         self._queue = _Queue()
         self._contexts: LiveSet[Context] = LiveSet()
-        self._cancellation = CancellationManager()
-        self._was_interrupted = False
+        self._cancellation: CancellationManager | None = None
+        self._was_interrupted = self._has_been_entered = self._keeps_plans = False
         self._told = ""
         pointer = lib.TFE_NewExecutor(self.asynchronous, self._streams, 0)
         self._pointer = own(pointer, self._queue.delete)
@@ -132,7 +159,9 @@ class Executor(Closeable):
         self._queue.thread = threading.get_ident()
         if not can_block:
             return None
-        pointer = (cancellation or self._cancellation).pointer
+        if cancellation is None:
+            cancellation = self._cancellation = self._cancellation or CancellationManager()
+        pointer = cancellation.pointer
         self._queue.cancellations[pointer] = None
         return pointer
 
@@ -148,19 +177,36 @@ class Executor(Closeable):
         self._was_interrupted = False
 
     def _drained(self) -> Status:
-        status, finishing = Status(), list(self._queue.cancellations)
-        steps, self._queue.after_drain = self._queue.after_drain, []
-        watchdogs = list(self._queue.watchdogs)
-        steps += [each.ledger.settling(self.serial) for each in watchdogs]
-        _through([each.wait for each in watchdogs], wait_on, [self], _wait, self.pointer, status)
-        self._queue.has_sent = self._queue.has_sent_writes = False
-        for step in steps if status.ok else ():
-            step()
-        if not self._queue.backlog:
-            self._queue.awaits_peer = False
+        queue, pointer = self._queue, self.pointer
+        if not (self.asynchronous or queue.watchdogs or queue.after_drain):
+            return _succeeded()
+        try:
+            status = _spare_statuses.pop()
+        except IndexError:
+            status = Status()
+        finishing, remainder = list(queue.cancellations), queue.remainder
+        steps, queue.after_drain = queue.after_drain, []
+        if watchdogs := list(queue.watchdogs):
+            steps += [each.ledger.settling(self.serial) for each in watchdogs]
+            _through([each.wait for each in watchdogs], _wait_on, [self], _wait, pointer, status)
+        elif queue.backlog or remainder or finishing or limited_wait.get():
+            _wait_on([self], _wait, pointer, status)
+        else:
+            process.refuse_after_fork()
+            _wait(pointer, status)
+        queue.has_sent = queue.has_sent_writes = False
+        if queue.remainder is remainder:
+            queue.remainder = None
+        if not queue.backlog:
+            queue.awaits_peer = False
             for cancellation in finishing:
-                self._queue.cancellations.pop(cancellation, None)
-        return status
+                queue.cancellations.pop(cancellation, None)
+        if lib.TF_GetCode(status.pointer):
+            return status
+        _spare_statuses.append(status)
+        for step in steps:
+            step()
+        return _succeeded()
 
     def wait(self) -> None:
         """Wait for the queued ops, and raise the error if one has failed."""
@@ -173,7 +219,8 @@ class Executor(Closeable):
     def _check(self) -> None:
         if self._was_interrupted:
             self._recover()
-        self._drained().check()
+        if (status := self._drained()) is not _succeeded():
+            status.check()
 
     def _tell(self, error: Exception) -> None:
         """Note that a user of this executor has seen `error`, so that no block repeats it."""
@@ -191,8 +238,8 @@ class Executor(Closeable):
             self._drained()  # An op fails its outputs a moment before it fails its executor.
         self._queue.may_have_failed, self._told = True, ""
         lib.TFE_ExecutorClearError(self.pointer)
-        if self._cancellation.cancelled:
-            self._cancellation = CancellationManager()
+        if self._cancellation and self._cancellation.cancelled:
+            self._cancellation = None
 
     def _finish(self, raising: bool) -> None:
         """Wait, and raise a failure only if nobody has been told of it."""
@@ -204,14 +251,29 @@ class Executor(Closeable):
             if not raising:  # The exception may have skipped the op that others are waiting for.
                 with interrupts.deadline(GRACE_SECONDS, self._interrupt):
                     self._drained()
-            elif not self._has_told((status := self._drained()).message):
+            elif (status := self._drained()) is not _succeeded() and not self._has_told(
+                status.message
+            ):
                 status.check()
         finally:
-            for context in list(self._contexts):
-                context._forget_plans(lambda plan: plan.executor is self)
+            if not self._keeps_plans:
+                self._forget_plans()
+
+    def _forget_plans(self) -> None:
+        """Plans keep their executor alive, and with it a thread."""
+        self._keeps_plans = False
+        for context in list(self._contexts):
+            context._forget_plans(lambda plan: plan.executor is self)
+
+    def _keep_plans(self) -> None:
+        self._keeps_plans = True
+        _habitual.append(weakref.ref(self))
+        if len(_habitual) > _MOST_HABITUAL and (oldest := _habitual.popleft()()):
+            oldest._forget_plans()
 
     def close(self) -> None:
         """Wait for the queued ops, raise a failure that nobody has seen, and end the thread."""
+        self._keeps_plans = False
         try:
             self._finish(raising=True)
         finally:
@@ -229,6 +291,9 @@ class Executor(Closeable):
             and not (outer.closed or outer._queue.awaits_peer)
         ):
             outer._drained()
+        if self._has_been_entered and not self._keeps_plans:
+            self._keep_plans()
+        self._has_been_entered = True
         scope.enter(scope.changed_scope(executor=self))
         return self
 
@@ -275,21 +340,39 @@ def _wait(executor: Pointer, status: Status) -> None:
 def wait_on(
     executors: Iterable[Executor], function: Callable[..., _Result], *arguments: Any
 ) -> _Result:
-    """Call a C function that waits for these executors' work, in a way that Ctrl-C can end."""
+    """Call a C function that waits for some of these executors' work, so that Ctrl-C can end it."""
+    queueing = [each for each in executors if each.asynchronous]
+    for each in queueing:
+        queue = each._queue
+        if queue.backlog > _SHORT_BACKLOG:
+            queue.remainder = object()
+        elif type(queue.remainder) is object and not each.closed:
+            queue.watch_remainder(each.pointer)
+    return _wait_on(queueing, function, *arguments)
+
+
+def _wait_on(
+    executors: list[Executor], function: Callable[..., _Result], *arguments: Any
+) -> _Result:
     process.refuse_after_fork()
-    backlogs = {each: each._queue.backlog for each in executors}
-    thread = threading.get_ident()
-    others = [each for each in backlogs if each._queue.thread != thread]
+    backlogs = [(each, each._queue.backlog) for each in executors if each.asynchronous]
+    if not backlogs:
+        return function(*arguments)
+    thread, total, is_long, own_executors = threading.get_ident(), 0, False, []
+    for each, backlog in backlogs:
+        queue, total = each._queue, total + backlog
+        if queue.thread == thread:
+            own_executors.append(each)
+        if queue.remainder or (queue.thread != thread and queue.cancellations):
+            is_long = True
 
     def interrupt() -> None:
-        for each in backlogs.keys() - others:
+        for each in own_executors:
             each._interrupt()
 
-    if (limited := limited_wait.get()) and any(each.asynchronous for each in backlogs):
+    if limited := limited_wait.get():
         result: _Result = limited(function, *arguments)
-    elif sum(backlogs.values()) <= _SHORT_BACKLOG and not any(
-        each._queue.cancellations for each in others
-    ):
+    elif total <= _SHORT_BACKLOG and not is_long:
         result = interrupts.interruptible(interrupt, function, *arguments)
     else:
         try:
@@ -297,7 +380,7 @@ def wait_on(
         except KeyboardInterrupt:
             interrupt()
             raise
-    for each, backlog in backlogs.items():
+    for each, backlog in backlogs:
         each._queue.backlog = max(each._queue.backlog - backlog, 0)
     return result
 

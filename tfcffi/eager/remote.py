@@ -103,9 +103,10 @@ class Route:
         if self.runner is not stream:
             if self._has_new_functions:  # They are on their way to the worker, in the stream.
                 self._confirm(inputs)
-            self._context._reporting(stream.wait)
+            if stream.asynchronous or stream._queue.has_sent:
+                self._context._reporting(stream.wait)
             self._has_new_functions = False
-            self._context._reporting(self.link.make_cancellable, tasks, self._is_function)
+            self.link.make_cancellable(tasks, self._is_function)
         # Placed functions go on without each other, since they may share a collective.
         elif self._is_function and (
             stream._queue.has_sent_writes if self.device else stream._queue.has_sent
@@ -185,6 +186,7 @@ def copy(tensor: Tensor, device: str, link: Link) -> Tensor:
     arguments = lib.TFE_TensorHandleCopyToDevice, context._live_pointer(), device.encode()
     handle = context._await(executor._call_in, context, tensor._query, *arguments)
     result = wrap(address(handle), context._remote_kind(tensor.dtype, is_sent=True), tensor._shape)
+    executor._queue.has_sent = True
     link.watchdog.ledger.note(executor.serial, device, tasks, result)
     return result
 

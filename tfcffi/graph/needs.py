@@ -22,6 +22,11 @@ _USING_FILES = re.compile(
 )
 
 
+def may_never_end(types: Iterable[str]) -> bool:
+    """Whether any of these ops loops, or waits for something else to happen."""
+    return any(LOOPING.search(each) or _WAITING.search(each) for each in types)
+
+
 class Needs:
     """The operations and functions that running `ends` takes, when `fed` have values."""
 
@@ -64,9 +69,9 @@ class Needs:
 
 def _is_eventful(graph: Graph) -> bool:
     census = graph._census
-    return bool(census.has_devices or graph.functions) or any(
-        any(map(pattern.search, census.types)) for pattern in (LOOPING, _WAITING, _USING_FILES)
-    )
+    if census.has_devices or graph.functions:
+        return True
+    return may_never_end(census.types) or any(map(_USING_FILES.search, census.types))
 
 
 def _is_match(wanted: str, device: str) -> bool:
