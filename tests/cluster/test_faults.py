@@ -241,11 +241,14 @@ def test_using_the_result_of_a_failing_op_elsewhere_raises_its_error():
             with tfc.device(cluster.tasks[task]):
                 return op(*inputs)
 
-        local = tfc.Variable([0.0])
-        for use in (ops.Neg, lambda x: on(1, ops.Neg, x), lambda x: x.to("CPU:0"), local.assign):
-            for pause in [0, 0.0003, 0.002] * 5:
-                with pytest.raises(ValueError, match="7 is not in"):
-                    failing = on(0, ops.GatherV2, [1.0], [7], 0)
-                    time.sleep(pause)
-                    use(failing).numpy()
+        local, nan = tfc.Variable([0.0]), on(0, tfc.tensor, [np.nan])
+        elsewhere = ops.Neg, lambda x: on(1, ops.Neg, x), lambda x: x.to("CPU:0"), local.assign
+        for use, rounds in [*((each, 3) for each in elsewhere), (lambda x: x, 30)]:
+            for pause in [0, 0.0003, 0.002] * rounds:
+                # The runtime infers the shape of only one of these results.
+                for op, *inputs in (ops.GatherV2, [1.0], [7], 0), (ops.CheckNumerics, nan, "7"):
+                    with pytest.raises(ValueError, match="7 is not in|7 : Tensor had NaN"):
+                        failing = on(0, op, *inputs)
+                        time.sleep(pause)
+                        use(failing).numpy()
     """)

@@ -144,12 +144,10 @@ def test_a_context_may_go_with_ops_in_flight(cluster, asynchronous):
         x = tfc.tensor(np.ones((100, 100), np.float32))
         x = x @ x
     del context, x
-    for _ in range(20):  # Its latest op keeps it for a moment.
-        gc.collect()
-        watchers[-1].join(0.25)
-        if not any(each.is_alive() for each in watchers[-2:]):
-            return
-    pytest.fail("The context was never freed")
+    gc.collect()
+    for watcher in watchers[-2:]:
+        watcher.join(5)
+        assert not watcher.is_alive()
 
 
 def test_membership_grows_and_shrinks(cluster, either_context):

@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING, Any
 
-from tfcffi.capi import interrupts, lib
+from tfcffi.capi import interrupts, lib, ownership
+from tfcffi.capi.ownership import Pointer
 from tfcffi.cluster import listening, logs, markers, sockets, spec, worker
 from tfcffi.cluster.reach import reach
 from tfcffi.cluster.recovery import Recovery
@@ -26,6 +27,7 @@ from tfcffi.eager.hooks import ANY_TASK, Tasks
 from tfcffi.eager.tensor import Tensor
 from tfcffi.errors import (
     DeadlineExceededError,
+    Error,
     FailedPreconditionError,
     InvalidArgumentError,
     UnavailableError,
@@ -244,12 +246,31 @@ class Link:
 
     reach = staticmethod(reach)
 
+    def fetch(self, tensor: Tensor) -> Pointer:
+        """The value of a tensor that `is_sent`, as an owned TF_Tensor. Call it inside `guard`."""
+        if tensor._shape is None:
+            tensor._shape = tensor._read_shape()
+        key, fetches = object(), self.watchdog.fetches
+        try:
+            fetches[key] = tensor
+            resolved = checked(lib.TFE_TensorHandleResolve, tensor.pointer)
+            return ownership.own(resolved, lib.TF_DeleteTensor)
+        except Error:
+            tensor._read_shape()  # Its op's failure says more than that of the fetch.
+            raise
+        finally:
+            fetches.pop(key, None)
+
+    def await_op_of(self, tensor: Tensor) -> None:
+        """Call before a tensor that `is_sent` is copied to another task."""
+        remote.await_ops_of([tensor], self)
+
     def copy(self, tensor: Tensor, device: str) -> Tensor:
         """A tensor on the remote device with this full name."""
         return remote.copy(tensor, device, self)
 
     def confirm(self, device: str, executor: Executor) -> Tensor:
-        """Make a wait on `executor` last until a remote op that has no outputs has really run."""
+        """Send an op whose shape, or a wait on `executor`, shows that earlier ones have run."""
         return markers.send(self.context, device, executor)
 
     def make_cancellable(self, tasks: Tasks, is_function: bool) -> None:

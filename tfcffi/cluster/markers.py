@@ -10,7 +10,8 @@ from tfcffi.eager.scope import EagerScope
 from tfcffi.eager.tensor import Tensor
 from tfcffi.errors import Error
 
-_marker = functools.cache(lambda: Op("Timestamp"))
+# The runtime cannot infer the shape of this one's result, so reading that shape waits for it.
+_marker = functools.cache(lambda: Op("Fact"))
 
 
 def send(context: Context, device: str, executor: Executor) -> Tensor:
@@ -24,7 +25,7 @@ def send_in_function(context: Context, task: str) -> None:
     from tfcffi.graph.graph import Graph
 
     with Graph() as graph:
-        result = graph._scope(Settings(device=task)).apply(_marker(), [])
+        result = graph._scope(Settings(device=task)).apply(Op("Timestamp"), [])  # Never folded.
         function = Function.from_graph("tfcffi_marker", [], [result], append_hash=True)
     with function, using(EagerScope(Settings(context, executor=RoundTripExecutor()))):
         function()

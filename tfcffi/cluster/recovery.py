@@ -1,5 +1,6 @@
 """Turns a task's fault into one clear error, after which the context works again."""
 
+import contextlib
 import threading
 import time
 import weakref
@@ -8,14 +9,21 @@ from typing import Any
 
 from tfcffi.capi import interrupts, lib, process
 from tfcffi.cluster import markers
-from tfcffi.cluster.ledger import may_be_a_fault
 from tfcffi.cluster.watchdog import Watchdog
 from tfcffi.core.status import Status
 from tfcffi.eager.context import Context
 from tfcffi.eager.executor import Executor
-from tfcffi.errors import Error, UnavailableError
+from tfcffi.eager.hooks import ANY_TASK, Tasks
+from tfcffi.errors import Code, Error, UnavailableError
 
 _MENDING_SECONDS = 0.25
+_SIGNS_OF_A_FAULT = frozenset({Code.UNAVAILABLE, Code.ABORTED, Code.CANCELLED, Code.UNKNOWN})
+# What a healthy task says of an input that a lost one failed to deliver.
+_MISSING_INPUT = "Unable to find the relevant tensor"
+
+
+def _may_be_a_fault(outcome: Error | Status) -> bool:
+    return outcome.code in _SIGNS_OF_A_FAULT or _MISSING_INPUT in outcome.message
 
 
 def _failure_of(executor: Executor) -> str:
@@ -49,7 +57,7 @@ class Recovery:
         self._watchdog.abandon_faulty()
         for executor in list(context._executors):
             if not executor.closed and not (status := executor._drained()).ok:
-                if not (may_be_a_fault(status) or context._has_reported(status.message)):
+                if not (_may_be_a_fault(status) or context._has_reported(status.message)):
                     context._reporting(status.check)
                 executor.clear_error()
 
@@ -61,15 +69,16 @@ class Recovery:
         process.refuse_after_fork()
         try:
             state["inside"] = True
+            if self._watchdog.doubted:
+                self._check_doubted()
             if self._watchdog.severed:
                 self._mend_streams()
             return self._watchdog.wait(function, *arguments)
         except BaseException as error:
-            is_suspect = isinstance(error, Error) and may_be_a_fault(error)
+            is_suspect = isinstance(error, Error) and _may_be_a_fault(error)
             faults = self._watchdog.abandon_faulty() if is_suspect else []
             self._resume(None if is_suspect else error, drain=bool(faults))
             if faults and isinstance(error, Error):
-                self._watchdog.ledger.catch_up(_MENDING_SECONDS)
                 message = "\n".join([" ".join(faults), error.message])
                 raise UnavailableError(message, error.op, error.payloads) from None
             raise
@@ -89,6 +98,22 @@ class Recovery:
                         continue  # It is another one, which is still owed to the user.
                 executor.clear_error()
         lib.TFE_ExecutorClearError(context._inline)
+
+    def _check_doubted(self) -> None:
+        """Executors give up their ops after a fault, but a task may go on waiting for another."""
+        watchdog, context = self._watchdog, self._context()
+
+        def check(group: Tasks) -> None:
+            with watchdog.ledger.involving(group):
+                for task in watchdog.healthy() if group == ANY_TASK else group:
+                    while task in watchdog.healthy() and not context.closed:
+                        if markers.send_aside(context, task):
+                            break
+                        time.sleep(_MENDING_SECONDS / 10)
+
+        with contextlib.suppress(KeyError):
+            while True:
+                interrupts.briefly(_MENDING_SECONDS, check, watchdog.doubted.pop())
 
     def _mend_streams(self) -> None:
         """The runtime learns that a stream was cut from the next op on it, so spend one on that."""

@@ -16,6 +16,7 @@ from tfcffi.cluster.ledger import Ledger
 from tfcffi.cluster.spec import Address, Members, Task
 from tfcffi.cluster.streams import Streams
 from tfcffi.eager.hooks import ANY_TASK, Tasks
+from tfcffi.eager.tensor import Tensor
 
 _BRIEF_SECONDS = 0.25
 _RECUT_SECONDS = 0.05
@@ -40,14 +41,15 @@ class _Member:
         # The latest question's connection, which shows at once if the task has ended.
         self._line: socket.socket | None = None
 
-    def watch(self, on_fault: Callable[[], object]) -> None:
+    def watch(self, after_asking: Callable[["_Member"], object]) -> None:
         pause = min(self.timeout / 10, 1.0)
         while not self.dismissed.is_set():
             patience = min(pause * 2, 1.0) if self.fault else self.timeout - pause
             self._ask(max(patience, _BRIEF_SECONDS))
             if self.fault and not self.dismissed.is_set():
                 sockets.cut(self.endpoints)
-                on_fault()
+            if not self.dismissed.is_set():
+                after_asking(self)
             self.dismissed.wait(min(pause, _BRIEF_SECONDS) if self.fault else pause)
         self._keep(None)
 
@@ -80,18 +82,20 @@ def _dismiss(members: list[_Member]) -> None:
         members.pop().dismissed.set()
 
 
-def _end_long_waits(reference: "weakref.ref[Watchdog]", timeout: float) -> None:
-    watchdog = reference()
-    due = time.monotonic() - timeout
-    if watchdog and min(watchdog._waits.copy().values(), default=math.inf) < due:
-        down = [member for member in watchdog._members[:] if member.fault]
-        # Even a wait for a healthy task may be stuck, if that one is waiting for a silent one.
-        if watchdog.has_peers or watchdog.ledger.involves(str(each.task) for each in down):
-            watchdog._sever(down)
+def _review(reference: "weakref.ref[Watchdog]", member: _Member) -> None:
+    if watchdog := reference():
+        watchdog._end_futile_fetches(member)
+        if member.fault:
+            watchdog._end_long_waits(member.timeout)
 
 
-def _healthy(members: list[_Member]) -> list[str]:
-    return [str(member.task) for member in members[:] if not member.fault]
+def _has_failed(tensor: Tensor) -> bool:
+    """For a tensor whose shape is known, which therefore is not waited for."""
+    try:
+        tensor._read_shape()
+    except Exception:
+        return True
+    return False
 
 
 class Watchdog:
@@ -103,8 +107,10 @@ class Watchdog:
         """Healthy tasks whose connections had to be cut too."""
         self._members: list[_Member] = []
         self._by_name: dict[str, _Member] = {}
-        self.healthy = functools.partial(_healthy, self._members)
-        self.ledger = Ledger(self.healthy)
+        self.ledger = Ledger()
+        self.doubted: set[Tasks] = set()
+        """Groups of tasks that shared work when one was lost, and whose others may be stuck."""
+        self.fetches: dict[object, Tensor] = {}
         self.has_peers = False
         """Whether the tasks run programs of their own, so that any may be waiting for any other."""
         self._waits: dict[object, float] = {}
@@ -118,10 +124,10 @@ class Watchdog:
         self._members += fresh
         self._by_name = {str(member.task): member for member in fresh}
         self.severed.clear()
-        on_fault = functools.partial(_end_long_waits, weakref.ref(self), timeout)
+        review = functools.partial(_review, weakref.ref(self))
         for member in fresh:
             threading.Thread(
-                target=member.watch, args=[on_fault], name="tfcffi-watchdog", daemon=True
+                target=member.watch, args=[review], name="tfcffi-watchdog", daemon=True
             ).start()
 
     def wait(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -140,6 +146,10 @@ class Watchdog:
         """`wait` for a function that may need every task, whatever has been sent."""
         with self.ledger.involving(ANY_TASK):
             return self.wait(function, *arguments)
+
+    def healthy(self) -> list[str]:
+        """The tasks that answered when last asked."""
+        return [str(member.task) for member in self._members[:] if not member.fault]
 
     def is_any_down(self, tasks: Tasks) -> bool:
         """Whether one of these tasks is known to be silent or gone."""
@@ -161,12 +171,38 @@ class Watchdog:
         found = []
         for member in self._members[:]:
             if member.is_down() and (fault := member.fault):
+                self._doubt([member])
                 self._abandon(member)
                 found.append(describe(member.task, member.address, fault, member.timeout))
         return found
 
+    def _end_long_waits(self, timeout: float) -> None:
+        if min(self._waits.copy().values(), default=math.inf) < time.monotonic() - timeout:
+            down = [member for member in self._members[:] if member.fault]
+            names = [str(member.task) for member in down]
+            # Even a wait for a healthy task may be stuck, if that one is waiting for a silent one.
+            if self.has_peers or self.ledger.involves(names, _BRIEF_SECONDS):
+                self._sever(down)
+
+    def _end_futile_fetches(self, member: _Member) -> None:
+        """A fetch can miss the failure of the op that it follows, and then never ends."""
+        for key, tensor in self.fetches.copy().items():
+            if tensor._kind.task == str(member.task) and _has_failed(tensor):
+                time.sleep(_BRIEF_SECONDS)  # Most do notice.
+                with self._cutting:
+                    if key in self.fetches:
+                        self.severed.add(member.task)
+                        sockets.cut(member.endpoints)
+
+    def _doubt(self, down: list[_Member]) -> None:
+        names = {str(member.task) for member in down}
+        for group in self.ledger.groups():
+            if group == ANY_TASK or (len(group) > 1 and group & names):
+                self.doubted.add(group)
+
     def _sever(self, down: list[_Member]) -> None:
         members = self._members[:]
+        self._doubt(down)
         self.severed.update(member.task for member in members if member not in down)
         sockets.cut(peer for member in members for peer in member.endpoints)
         for member in down:

@@ -327,11 +327,11 @@ class Context(Closeable):
         return kinds.get(dtype) or kinds.setdefault(dtype, Kind(self, dtype, pending))
 
     def _remote_kind(
-        self, dtype: DType, queue: Executor | None = None, is_sent: bool = False
+        self, dtype: DType, queue: Executor | None = None, task: str = "", has_run: bool = False
     ) -> Kind:
         fresh = Kind(self, dtype, pending=True)
-        fresh.queue, fresh.is_sent = queue, is_sent
-        return self._remote_kinds.setdefault((dtype, queue and queue.serial, is_sent), fresh)
+        fresh.queue, fresh.task, fresh.is_sent, fresh.has_run = queue, task, bool(task), has_run
+        return self._remote_kinds.setdefault((dtype, queue and queue.serial, task, has_run), fresh)
 
     def _forget_plans(self, condition: Callable[["Plan"], bool]) -> None:
         for key, plan in self._plans.copy().items():

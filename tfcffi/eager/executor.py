@@ -187,7 +187,6 @@ class Executor(Closeable):
         finishing, remainder = list(queue.cancellations), queue.remainder
         steps, queue.after_drain = queue.after_drain, []
         if watchdogs := list(queue.watchdogs):
-            steps += [each.ledger.settling(self.serial) for each in watchdogs]
             _through([each.wait for each in watchdogs], _wait_on, [self], _wait, pointer, status)
         elif queue.backlog or remainder or finishing or limited_wait.get():
             _wait_on([self], _wait, pointer, status)

@@ -31,16 +31,13 @@ class Reach(NamedTuple):
 
 
 class Ledger(Protocol):
-    """Which tasks unfinished work involves. An executor is named by its serial."""
+    """Which tasks unfinished work involves."""
 
-    def note(self, executor: int, device: str, tasks: Tasks, witness: Tensor) -> None:
-        """Record an op that has been sent, by an output."""
+    def note(self, executor: Executor, tasks: Tasks, may_be_long: bool = False) -> None:
+        """Record an op that is about to be sent."""
 
-    def involving(self, tasks: Tasks) -> AbstractContextManager[None]:
+    def involving(self, *groups: Tasks) -> AbstractContextManager[None]:
         """Record work that lasts as long as a block."""
-
-    def settling(self, executor: int) -> Callable[[], None]:
-        """What to call once all that an executor has now has succeeded."""
 
 
 class Watchdog(Protocol):
@@ -96,11 +93,17 @@ class Link(Protocol):
     def make_cancellable(self, tasks: Tasks, is_function: bool) -> None:
         """Call before a round trip to these tasks, so that cancelling it stops the op there."""
 
+    def fetch(self, tensor: Tensor) -> Pointer:
+        """The value of a tensor that `is_sent`, as an owned TF_Tensor. Call it inside `guard`."""
+
+    def await_op_of(self, tensor: Tensor) -> None:
+        """Call before a tensor that `is_sent` is copied to another task."""
+
     def copy(self, tensor: Tensor, device: str) -> Tensor:
         """A tensor on the remote device with this full name."""
 
     def confirm(self, device: str, executor: Executor) -> Tensor:
-        """Make a wait on `executor` last until a remote op that has no outputs has really run."""
+        """Send an op whose shape, or a wait on `executor`, shows that earlier ones have run."""
 
     def guard(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call a function that may wait for other tasks, so that their faults or Ctrl-C end it."""

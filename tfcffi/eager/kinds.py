@@ -16,7 +16,8 @@ class Kind:
 
     The value of a `pending` one may not be at hand: it is queued, remote or on a custom `device`.
     A remote one may still be in the `queue` of an executor, and `is_lost` once its cluster is.
-    If it `is_sent`, its remote device is known, so ops on it can be sent without a wait.
+    If it `is_sent`, its `task` is known, so ops on it can be sent without a wait. Its op may still
+    fail unless it `has_run`.
     """
 
     __slots__ = (
@@ -24,11 +25,13 @@ class Kind:
         "context",
         "device",
         "dtype",
+        "has_run",
         "is_lost",
         "is_sent",
         "pending",
         "plans",
         "queue",
+        "task",
     )
 
     def __init__(
@@ -41,7 +44,8 @@ class Kind:
         self.context, self.dtype, self.pending, self.device = context, dtype, pending, device
         self.plans = context._plans
         self.queue: Executor | None = None
-        self.is_lost = self.is_sent = False
+        self.is_lost = self.is_sent = self.has_run = False
+        self.task = ""
 
     def await_dispatch(self, user: Executor | None = None) -> None:
         """Make sure that workers hear of these tensors before `user`, another executor, asks."""

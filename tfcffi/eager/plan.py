@@ -162,7 +162,7 @@ class Plan:
         else:
             outputs = self._execute_interruptibly(inputs, handles, cancellation)
         if route:
-            route.note_sent(tasks, inputs, outputs)
+            route.note_sent(inputs)
         if self._has_opaque_outputs:
             pass_on_keeps(self.op, inputs, outputs)
         return self.typed.pack(outputs)

@@ -43,7 +43,6 @@ class Route:
         can_block: bool,
     ) -> None:
         self.link, self.device = link, link.remote_name(settings.device)
-        self._own_tasks: Tasks = frozenset([_task(self.device)] if self.device else [])
         self._context, self._kinds = context, set(kinds)
         self._is_function, self._has_new_functions = calls_function(op), bool(op.functions)
         self._has_outputs = bool(op.typed(tuple([kind.dtype for kind in kinds])).output_dtypes)
@@ -65,16 +64,27 @@ class Route:
         takes = reach.takes and (self.device or any(kind.is_sent for kind in resources))
         if takes or (self.may_leave and is_cancellable and not self._stream.asynchronous):
             self.runner = RoundTripExecutor()
-        self._may_fetch = not self._is_function and any(
-            kind.is_sent and kind.queue is not self.runner for kind in kinds
-        )
         self._is_remote = not self._is_function and (
             all(kind.is_sent for kind in resources) if resources else self.device is not None
         )
+        self._task = ""  # Where it runs, if that is known to be remote.
+        if self._is_remote:
+            self._task = resources[0].task if resources else _task_of(self.device)
+        self._tasks = frozenset({_task_of(self.device), *(kind.task for kind in kinds)} - {""})
+        self._fetched = [
+            at
+            for at, kind in enumerate(kinds)
+            if not self._is_function
+            and kind.task not in ("", self._task)
+            and not (kind.has_run or kind.queue is self.runner or kind.dtype is dtypes.resource)
+        ]
+        self._unlocated = [at for at, kind in enumerate(kinds) if _is_unlocated(kind)]
+        is_leaving = self._is_remote or self.device
+        self._uploaded = [at for at, kind in enumerate(kinds) if is_leaving and not kind.pending]
         self.never_waits = (
             self._is_remote
             and not (can_block or is_cancellable or self.runner.asynchronous)
-            and all(kind.is_sent or not kind.pending for kind in kinds)
+            and all(kind.task == self._task or not kind.pending for kind in kinds)
         )
         """Whether sending the op is sure to return at once, and so needs no guard."""
 
@@ -82,23 +92,25 @@ class Route:
         """The kind of an output."""
         is_queued = self.runner.asynchronous
         if self.may_leave:
-            return self._context._remote_kind(
-                dtype, self.runner if is_queued else None, self._is_remote
-            )
+            queue, has_run = self.runner if is_queued else None, self.runner is not self._stream
+            return self._context._remote_kind(dtype, queue, self._task, has_run)
         return self._context._kind(dtype, is_queued)
 
     def prepare(self, inputs: Sequence[Tensor]) -> Tasks:
         """Wait for whatever the op could otherwise overtake, and return the tasks it involves."""
         for kind in self._kinds:
             kind.await_dispatch(self.runner)
-        if self._may_fetch:
-            self._await_fetched(inputs)
-        tasks = _require_up(self._context, self.link, self._own_tasks, inputs)
+        tasks, watchdog = self._tasks, self.link.watchdog
+        for position in self._unlocated:
+            tasks |= {_locate(inputs[position])}
+        if watchdog.is_any_down(tasks):
+            self._context._reporting(_refuse)
         if self._reach.spans:
             tasks = ANY_TASK
-        if self._is_remote or self.device:
-            for each in inputs:
-                each._require_sendable()
+        if self._fetched:
+            await_ops_of([inputs[position] for position in self._fetched], self.link)
+        for position in self._uploaded:
+            inputs[position]._require_sendable()
         stream = self._stream
         if self.runner is not stream:
             if self._has_new_functions:  # They are on their way to the worker, in the stream.
@@ -112,6 +124,8 @@ class Route:
             stream._queue.has_sent_writes if self.device else stream._queue.has_sent
         ):
             self._context._reporting(stream.wait)
+        if tasks and self.runner is stream:
+            watchdog.ledger.note(stream, tasks, self._is_function)
         return tasks
 
     def wait(self, tasks: Tasks, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -121,25 +135,13 @@ class Route:
         with self.link.watchdog.ledger.involving(tasks):
             return self._context._await(function, *arguments)
 
-    def note_sent(self, tasks: Tasks, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    def note_sent(self, inputs: Sequence[Tensor]) -> None:
         """Leave word for later waits that the op is in the stream."""
-        stream = self._stream
-        if self.may_leave and self.runner is stream:
-            stream._queue.has_sent = True
+        if self.may_leave and self.runner is self._stream:
+            self._stream._queue.has_sent = True
             if not self._has_outputs:  # A worker acknowledges such an op before it has run it.
-                stream._queue.has_sent_writes |= not self._is_function
-                outputs = self._confirm(inputs)
-            if outputs and tasks:
-                self.link.watchdog.ledger.note(stream.serial, self.device or "", tasks, outputs[0])
-
-    def _await_fetched(self, inputs: Sequence[Tensor]) -> None:
-        """Fetching a tensor from another task never ends if its op fails meanwhile."""
-        for each in inputs:
-            is_running = each._shape is None and each._kind.is_sent
-            if is_running and each.dtype is not dtypes.resource:
-                destination = self._destination(inputs) or ""
-                if _task(destination) != _task(_device_of(each)):
-                    _ = each.shape  # This waits for the op, and raises its failure.
+                self._stream._queue.has_sent_writes |= not self._is_function
+                self._confirm(inputs)
 
     def _destination(self, inputs: Sequence[Tensor]) -> str | None:
         """The device that runs the op, if it is on another task."""
@@ -149,32 +151,42 @@ class Route:
                 return name or (self.device if self._is_function else None)
         return self.device
 
-    def _confirm(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        if device := self._destination(inputs):
-            return [self.link.confirm(device, self._stream)]
-        is_queued = self._reach.spans and self.runner.asynchronous
-        return [self.link.confirm("", self._stream)] if is_queued else []
+    def _confirm(self, inputs: Sequence[Tensor]) -> None:
+        if device := self._task or self._destination(inputs):
+            self.link.confirm(device, self._stream)
 
 
-def _task(device: str) -> str:
-    return device.rpartition("/device:")[0]
+def _task_of(device: str | None) -> str:
+    return (device or "").rpartition("/device:")[0]
 
 
-def _require_up(context: Context, link: Link, tasks: Tasks, inputs: Sequence[Tensor]) -> Tasks:
-    """`tasks` and those of the inputs. Sending to one that is down could block for good."""
-    for each in inputs:
-        kind = each._kind
-        if kind.pending and kind is not context._pending_kinds.get(kind.dtype):
-            # Where a function's result lies is known only once it has run.
-            task = _task(_device_of(each) if kind.is_sent else context._await(_device_of, each))
-            if task not in tasks:
-                tasks = tasks | {task}
-    if link.watchdog.is_any_down(tasks):
-        context._reporting(_refuse)
-    return tasks
+def _is_unlocated(kind: Kind) -> bool:
+    """Where a function's result lies is known only once it has run."""
+    is_only_queued = kind is kind.context._pending_kinds.get(kind.dtype)
+    return kind.pending and not (kind.is_sent or is_only_queued)
+
+
+def _locate(tensor: Tensor) -> str:
+    return _task_of(tensor.context._await(_device_of, tensor))
+
+
+def await_ops_of(tensors: Sequence[Tensor], link: Link) -> None:
+    """A task that fetches a tensor waits for ever if its op fails meanwhile, so see that end."""
+    context = tensors[0].context
+    for each in tensors:
+        each._kind.await_dispatch()
+    tasks = {each._kind.task for each in tensors if not (each._kind.has_run or each._kind.queue)}
+    # A tensor's own shape will not do: where it can, the runtime infers that without waiting.
+    for marker in [link.confirm(task, link.executor) for task in tasks]:
+        _ = marker.shape
+    for each in tensors:
+        if not each._kind.has_run:
+            each._shape = context._reporting(each._read_shape)  # This raises its failure.
+            each._kind = context._remote_kind(each.dtype, None, each._kind.task, has_run=True)
 
 
 def _refuse() -> NoReturn:
+    """Sending to a task that is down could block for good."""
     raise UnavailableError("Nothing was sent.")  # The guard adds which task is down, and why.
 
 
@@ -182,13 +194,16 @@ def copy(tensor: Tensor, device: str, link: Link) -> Tensor:
     """See `Link.copy`."""
     context, executor = tensor.context, link.executor
     tensor._require_sendable()
-    tasks = _require_up(context, link, frozenset([_task(device)]), [tensor])
+    source = _locate(tensor) if _is_unlocated(tensor._kind) else tensor._kind.task
+    tasks = frozenset({_task_of(device), source} - {""})
+    if link.watchdog.is_any_down(tasks):
+        context._reporting(_refuse)
+    link.watchdog.ledger.note(executor, tasks)
     arguments = lib.TFE_TensorHandleCopyToDevice, context._live_pointer(), device.encode()
     handle = context._await(executor._call_in, context, tensor._query, *arguments)
-    result = wrap(address(handle), context._remote_kind(tensor.dtype, is_sent=True), tensor._shape)
     executor._queue.has_sent = True
-    link.watchdog.ledger.note(executor.serial, device, tasks, result)
-    return result
+    kind = context._remote_kind(tensor.dtype, None, _task_of(device), has_run=not source)
+    return wrap(address(handle), kind, tensor._shape)
 
 
 def _device_of(tensor: Tensor) -> str:

@@ -153,8 +153,12 @@ class Tensor(Readable, Value):
         """The value as an owned TF_Tensor, which shares the memory of a host tensor."""
         if self._kind.device:
             return self._copy_to("CPU:0", current_scope())._resolve()
-        self._await_remote_op()
-        resolved = own(self._query(lib.TFE_TensorHandleResolve), lib.TF_DeleteTensor)
+        kind = self._kind
+        if kind.is_sent and (link := kind.context._link):
+            kind.await_dispatch()
+            resolved = kind.context._reporting(link.fetch, self)
+        else:
+            resolved = own(self._query(lib.TFE_TensorHandleResolve), lib.TF_DeleteTensor)
         # Some kernels, such as Unstage's, hand over what they hold whatever their attrs say.
         if (held := dtypes.from_number(lib.TF_TensorType(resolved))) is not self._kind.dtype:
             raise DTypeError(f"The op was told to give {self.dtype}, but it gave {held}")
@@ -167,7 +171,8 @@ class Tensor(Readable, Value):
         if router and (copy := router.copy(self, device, scope)) is not None:
             return copy
         pointer = context._live_pointer()
-        self._await_remote_op()
+        if link and self._kind.is_sent:
+            link.await_op_of(self)
         if link and (remote_device := link.remote_name(device)):
             copy = link.copy(self, remote_device)
         else:
@@ -176,11 +181,6 @@ class Tensor(Readable, Value):
         if hasattr(self, "_keeps"):
             copy._keeps = self._keeps
         return copy
-
-    def _await_remote_op(self) -> None:
-        """Fetching a remote tensor never ends if its op fails meanwhile."""
-        if self._kind.is_sent:
-            _ = self.shape
 
     def _require_sendable(self) -> None:
         """Some releases abort on a tensor that does not fit in one message."""
@@ -192,9 +192,11 @@ class Tensor(Readable, Value):
     def numpy(self) -> Array:
         """The value as an independent, writable array. Strings are an object array of bytes."""
         kind, shape = self._kind, self._shape
-        if shape is None:
-            shape = self.shape
         dtype = kind.dtype
+        if shape is None:
+            if kind.is_sent:  # Fetching it finds the shape too.
+                return host_tensors.to_numpy(self._resolve(), self.shape, dtype)
+            shape = self.shape
         if kind.pending:
             return host_tensors.to_numpy(self._resolve(), shape, dtype)
         try:
