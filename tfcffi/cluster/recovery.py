@@ -69,8 +69,6 @@ class Recovery:
         process.refuse_after_fork()
         try:
             state["inside"] = True
-            if self._watchdog.doubted:
-                self._check_doubted()
             if self._watchdog.severed:
                 self._mend_streams()
             return self._watchdog.wait(function, *arguments)
@@ -78,6 +76,8 @@ class Recovery:
             is_suspect = isinstance(error, Error) and _may_be_a_fault(error)
             faults = self._watchdog.abandon_faulty() if is_suspect else []
             self._resume(None if is_suspect else error, drain=bool(faults))
+            self._mend_streams()
+            self._check_doubted()
             if faults and isinstance(error, Error):
                 message = "\n".join([" ".join(faults), error.message])
                 raise UnavailableError(message, error.op, error.payloads) from None
