@@ -169,6 +169,7 @@ SLOW = """
         x = square(1)
         with tfc.device(cluster.tasks[0]):
             assert (-x).item() == -9
+        time.sleep(0.1)
 """
 
 

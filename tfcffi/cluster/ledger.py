@@ -5,10 +5,11 @@ a thread waits for those that it has had so far, and then strikes their tasks of
 """
 
 import contextlib
+import functools
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from tfcffi.capi import interrupts, lib
 from tfcffi.capi.ownership import Pointer
@@ -18,6 +19,8 @@ from tfcffi.eager.hooks import ANY_TASK, Tasks
 
 _LEAST_INTERVAL_SECONDS = 0.05
 _MOST_BATCHES = 16
+# If the next op gets in before the thread waits, its batch merely stays on record for longer.
+_HEAD_START_SECONDS = 100e-6
 
 
 class Ledger:
@@ -37,9 +40,14 @@ class Ledger:
                 groups = self._open[executor] = set()
             elif len(groups) > (tasks in groups) and len(self._batches) < _MOST_BATCHES:
                 is_due = may_be_long or time.monotonic() > self._sealed_at + _LEAST_INTERVAL_SECONDS
-                if is_due and not all(each <= tasks for each in groups):
+                if is_due and not all(each <= tasks for each in groups.copy()):
                     self._seal(executor, groups)
             groups.add(tasks)
+
+    def settling(self, executor: Executor) -> Callable[[], None]:
+        """What to call once all that an executor has now has succeeded."""
+        groups = self._open.get(executor, set())
+        return functools.partial(groups.difference_update, groups.copy())
 
     @contextlib.contextmanager
     def involving(self, *groups: Tasks) -> Iterator[None]:
@@ -61,7 +69,7 @@ class Ledger:
         suspects = ANY_TASK.union(down)
         with self._lock:
             for executor, groups in list(self._open.items()):
-                if not all(map(suspects.isdisjoint, groups)):
+                if not all(map(suspects.isdisjoint, groups.copy())):
                     self._seal(executor, groups)
         due = time.monotonic() + patience
         while not all(map(suspects.isdisjoint, self.groups())):
@@ -75,10 +83,9 @@ class Ledger:
         if (pointer := executor._pointer) is not None:
             self._batches[key] = groups.copy()
             with contextlib.suppress(RuntimeError):  # Exit has begun.
-                interrupts.briefly(0, self._strike_off, key, pointer)
+                interrupts.briefly(_HEAD_START_SECONDS, self._strike_off, key, pointer, Status())
         groups.clear()
 
-    def _strike_off(self, key: object, executor: Pointer) -> None:
-        status = Status()
+    def _strike_off(self, key: object, executor: Pointer, status: Status) -> None:
         lib.TFE_ExecutorWaitForAllPendingNodes(executor, status.pointer)
         del self._batches[key]

@@ -256,6 +256,8 @@ class Link:
             resolved = checked(lib.TFE_TensorHandleResolve, tensor.pointer)
             return ownership.own(resolved, lib.TF_DeleteTensor)
         except Error:
+            # The fetch may have failed a fresh stream, which would report that to the next op.
+            self.watchdog.severed.add(spec.task_named(tensor._kind.task))
             tensor._read_shape()  # Its op's failure says more than that of the fetch.
             raise
         finally:

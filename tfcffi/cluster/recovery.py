@@ -8,11 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 from tfcffi.capi import interrupts, lib, process
+from tfcffi.capi.ownership import Pointer
 from tfcffi.cluster import markers
 from tfcffi.cluster.watchdog import Watchdog
 from tfcffi.core.status import Status
 from tfcffi.eager.context import Context
-from tfcffi.eager.executor import Executor
 from tfcffi.eager.hooks import ANY_TASK, Tasks
 from tfcffi.errors import Code, Error, UnavailableError
 
@@ -26,13 +26,13 @@ def _may_be_a_fault(outcome: Error | Status) -> bool:
     return outcome.code in _SIGNS_OF_A_FAULT or _MISSING_INPUT in outcome.message
 
 
-def _failure_of(executor: Executor) -> str:
+def _failure_of(executor: Pointer) -> str:
     """The first line of its failure, if any, which lands an instant after that of a tensor."""
-    pointer, failures = executor.pointer, [""]
+    failures = [""]
 
     def wait_for_ops() -> None:
         status = Status()
-        lib.TFE_ExecutorWaitForAllPendingNodes(pointer, status.pointer)
+        lib.TFE_ExecutorWaitForAllPendingNodes(executor, status.pointer)
         failures.append(status.message.partition("\n")[0])
 
     interrupts.briefly(_MENDING_SECONDS, wait_for_ops)  # Healthy ops may go on for long.
@@ -93,7 +93,7 @@ class Recovery:
                 if drain:
                     executor._drained()
                 elif executor._queue.has_sent:
-                    failure = _failure_of(executor)
+                    failure = _failure_of(executor.pointer)
                     if isinstance(error, Error) and failure not in error.message:
                         continue  # It is another one, which is still owed to the user.
                 executor.clear_error()
@@ -119,9 +119,10 @@ class Recovery:
         """The runtime learns that a stream was cut from the next op on it, so spend one on that."""
         severed, threads = self._watchdog.severed, []
         while severed:
-            where = self._context(), str(severed.pop())
-            threads.append(threading.Thread(target=markers.send_aside, args=where, daemon=True))
-            threads[-1].start()
+            if (task := str(severed.pop())) in self._watchdog.healthy():
+                where = self._context(), task
+                threads.append(threading.Thread(target=markers.send_aside, args=where, daemon=True))
+                threads[-1].start()
         due = time.monotonic() + _MENDING_SECONDS
         for thread in threads:
             thread.join(max(due - time.monotonic(), 0))

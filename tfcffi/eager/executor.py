@@ -187,6 +187,7 @@ class Executor(Closeable):
         finishing, remainder = list(queue.cancellations), queue.remainder
         steps, queue.after_drain = queue.after_drain, []
         if watchdogs := list(queue.watchdogs):
+            steps += [each.ledger.settling(self) for each in watchdogs]
             _through([each.wait for each in watchdogs], _wait_on, [self], _wait, pointer, status)
         elif queue.backlog or remainder or finishing or limited_wait.get():
             _wait_on([self], _wait, pointer, status)
@@ -328,7 +329,7 @@ class InlineExecutor(Executor):
 
 def _through(guards: list[Any], function: Callable[..., object], *arguments: Any) -> None:
     """Call a function inside guards, each of which takes a function and its arguments."""
-    first, *rest = *guards, function, *arguments
+    first, *rest = [*guards, function, *arguments]
     first(*rest)
 
 

@@ -36,6 +36,9 @@ class Ledger(Protocol):
     def note(self, executor: Executor, tasks: Tasks, may_be_long: bool = False) -> None:
         """Record an op that is about to be sent."""
 
+    def settling(self, executor: Executor) -> Callable[[], None]:
+        """What to call once all that an executor has now has succeeded."""
+
     def involving(self, *groups: Tasks) -> AbstractContextManager[None]:
         """Record work that lasts as long as a block."""
 
