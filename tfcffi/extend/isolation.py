@@ -7,12 +7,10 @@ from typing import Any
 
 from tfcffi import ops
 from tfcffi.capi.interrupts import in_runtime_thread
-from tfcffi.capi.ownership import LiveSet, Pointer
 from tfcffi.core import dtypes
 from tfcffi.dispatch import scope
 from tfcffi.dispatch.op import Op
-from tfcffi.eager.context import Context
-from tfcffi.eager.executor import Executor, limited_wait
+from tfcffi.eager.executor import InlineExecutor, limited_wait
 from tfcffi.eager.scope import EagerScope
 from tfcffi.extend import waiting
 from tfcffi.graph.calls import stays_on_thread
@@ -24,37 +22,14 @@ from tfcffi.tracing.datasets import iterate
 _DRAINING = ("DatasetToSingleElement", "DatasetToTFRecord")
 
 
-class _Inline(Executor):
-    """Runs ops at once, even in an asynchronous context, whose queue may be waiting for us."""
-
-    def __init__(self) -> None:
-        self.asynchronous, self.serial, self._contexts = False, -1, LiveSet()
-        self._told = ""
-
-    def _serve(self, context: Context) -> Pointer:
-        return context._inline
-
-    def wait(self) -> None:
-        """Nothing is ever queued."""
-
-
-class _CallbackScope(EagerScope):
-    def with_settings(self, settings: scope.Settings) -> EagerScope:
-        return type(self)(settings)
-
-    def _plan(self, op: Op, key: tuple[Any, ...], context: Context) -> Any:
-        if context._link and self.settings.executor is _SETTINGS.executor:
-            # This one also runs ops at once, and can reach other tasks.
-            settings = self.settings._replace(executor=context._link.executor)
-            return EagerScope(settings)._plan(op, key, context)
-        return super()._plan(op, key, context)
-
-
-class _RuntimeThreadScope(_CallbackScope):
+class _RuntimeThreadScope(EagerScope):
     """Does without the runtime's few threads, which may all be waiting like this one.
 
     Functions are applied op by op, and datasets get threads of their own.
     """
+
+    def with_settings(self, settings: scope.Settings) -> EagerScope:
+        return type(self)(settings)
 
     def apply(self, op: Op, inputs: Sequence[Any], name: str | None = None) -> Any:
         if op.name in _DRAINING:
@@ -104,9 +79,9 @@ class _ThisThread(threading.local):
             template.run(limited_wait.set, waiting.wait_for_queue)
             template.run(stays_on_thread.set, True)
         else:
-            template.run(scope.enter, _CallbackScope(_SETTINGS))
+            template.run(scope.enter, EagerScope(_SETTINGS))
         self.isolated = template.copy
 
 
-_SETTINGS = scope.Settings(executor=_Inline())
+_SETTINGS = scope.Settings(executor=InlineExecutor())
 this_thread = _ThisThread()
