@@ -1,27 +1,24 @@
-"""Custom devices, the parallel device and workers."""
+"""Custom devices, the parallel device and executors."""
 
-import contextlib
-import subprocess
-import sys
-import time
 from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from harness import Row, compare
+from harness import Growth, Row, Work, compare, growth
 from tensorflow.python.distribute.parallel_device.parallel_device import ParallelDevice
+from tensorflow.python.eager import cancellation, executor
+from tensorflow.python.eager import context as eager
 
 import tfcffi as tfc
-from tfcffi.cluster.listening import reserve
 
 SMALL = np.float32([[1, 2], [3, 4]])
 FORWARDING_LIMIT = 20e-6
-STOCK_WORKER = """
-import sys, tensorflow as tf
-server = tf.distribute.Server({"worker": sys.argv[2:]}, "worker", int(sys.argv[1]))
-print(flush=True)
-sys.stdin.read()
-"""
+
+
+def _affine(x: Any) -> Any:
+    return x * 2 + 1
 
 
 def custom_device_row() -> Row:
@@ -42,58 +39,50 @@ def parallel_rows() -> Iterator[Row]:
                 yield compare(f"Parallel `a + a`, {name}", "a + a", "A + A", target, names)
 
 
-def start_row() -> Row:
-    def ours() -> float:
-        start = time.perf_counter()
-        with tfc.LocalCluster(2):
-            return time.perf_counter() - start
+def many_component_rows() -> Iterator[Row | Growth]:
+    devices = ["/job:localhost/replica:0/task:0/device:CPU:0"] * 20
+    with tfc.Context():
+        ours, theirs = tfc.ParallelDevice(devices), ParallelDevice(devices)
+        names = {"a": ours.broadcast(SMALL), "A": theirs.pack([tf.constant(SMALL)] * 20)}
+        names |= {"f": tfc.function(_affine), "F": tf.function(_affine)}
+        with ours, theirs:
+            yield compare("Parallel function call, 20 components", "f(a)", "F(A)", names=names)
 
-    def theirs() -> float:
-        with contextlib.ExitStack() as stack:
-            ports = [stack.enter_context(reserve()).getsockname()[1] for _ in range(2)]
-            addresses = [f"127.0.0.1:{port}" for port in ports]
-            start, workers = time.perf_counter(), []
-            for task in "01":
-                command = [sys.executable, "-c", STOCK_WORKER, task, *addresses]
-                pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-                worker = subprocess.Popen(command, stderr=subprocess.DEVNULL, **pipes)
-                workers.append(stack.enter_context(worker))
-                stack.callback(worker.kill)
-            if not all(worker.stdout.readline() for worker in workers):
-                raise RuntimeError("A stock worker did not start")
-            return time.perf_counter() - start
+        def reduction(count: int) -> Work:
+            device = tfc.ParallelDevice(devices[:1] * count)
+            value = device.broadcast(SMALL)
+            return lambda: device.all_reduce(value + value)
 
-    times = [(ours(), theirs()) for _ in range(2)]
-    return Row("Start two workers", *map(min, zip(*times, strict=True)), target=3)
+        yield growth("Parallel op and `all_reduce`, by components", reduction, 8)
 
 
-def remote_rows() -> Iterator[Row]:
-    with tfc.LocalCluster(1) as cluster, tfc.Context() as context:
-        context.connect(cluster)
-        tf.config.experimental_connect_to_cluster(
-            tf.train.ClusterSpec(cluster.as_dict()), make_master_device_default=False
-        )
-        huge = np.ones(2**24, np.float32)
-        with tfc.device(cluster.tasks[0]), tf.device(cluster.tasks[0]):
-            names = {"a": tfc.tensor(SMALL), "A": tf.identity(SMALL)}
-            yield compare("Remote op and read", "(a + a).numpy()", "(A + A).numpy()", names=names)
-            yield compare(
-                "Ten remote ops and a read",
-                "sum([a] * 10, a).numpy()",
-                "sum([A] * 10, A).numpy()",
-                names=names,
-            )
-            # TensorFlow remembers where it has sent a tensor, so each round makes a new one.
-            yield compare(
-                "64 MB to a worker and back",
-                lambda: tfc.tensor(huge).numpy(),
-                lambda: tf.identity(huge).numpy(),
-                rounds=4,
-            )
+def executor_rows() -> Iterator[Row | Growth]:
+    queue, QUEUE = tfc.Executor(asynchronous=True), executor.new_executor(True)
+    a, A = tfc.tensor(SMALL), tf.constant(SMALL)
+
+    def ours(count: int) -> None:
+        with queue:
+            sum([a] * count, a)
+
+    def theirs(count: int) -> None:
+        with eager.executor_scope(QUEUE):
+            sum([A] * count, A)
+        QUEUE.wait()
+
+    for name, count in ("one op", 1), ("1,000 ops", 1000):
+        yield compare(f"Asynchronous block of {name}", partial(ours, count), partial(theirs, count))
+    yield growth("Asynchronous block, by queued ops", lambda count: partial(ours, count), 1000)
+    with queue, eager.executor_scope(QUEUE):
+        yield compare("Asynchronous op and read", lambda: (a + a).numpy(), lambda: (A + A).numpy())
+    concrete = tf.function(_affine).get_concrete_function(A)
+    cancellable = cancellation.CancellationManager().get_cancelable_function(concrete)
+    with tfc.CancellationManager():
+        calls = partial(tfc.function(_affine), a), partial(cancellable, A)
+        yield compare("Cancellable function call", *calls)
 
 
-def rows() -> Iterator[Row]:
+def rows() -> Iterator[Row | Growth]:
     yield custom_device_row()
     yield from parallel_rows()
-    yield from remote_rows()
-    yield start_row()
+    yield from many_component_rows()
+    yield from executor_rows()

@@ -1,13 +1,12 @@
-"""Building, loading and running graphs."""
+"""Building, loading and inspecting graphs."""
 
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
-from harness import Row, compare
+from harness import Growth, Row, Work, compare, growth
 
 import tfcffi as tfc
 from tfcffi import ops
@@ -15,28 +14,30 @@ from tfcffi import ops
 v1 = tf.compat.v1
 
 
-def _chain(graph: Any, placeholder: Any) -> Any:
+def _chain(graph: Any, placeholder: Any, nodes: int = 10_000) -> Any:
     with graph.as_default():
         x = y = placeholder("float32", (None, 8))
-        for _ in range(3333):
+        for _ in range(nodes // 3):
             y = y * 0.5 + x
     return graph
 
 
-def _mlp(graph: Any, placeholder: Any, relu: Any) -> tuple[Any, Any]:
-    with graph.as_default():
-        x = y = placeholder("float32", (None, 32), name="x")
-        for _ in range(3):
-            y = relu(y @ np.full((32, 32), 1 / 32, np.float32) + 1.0)
-    return x, y
+def _imported(graph_def: Any) -> Any:
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(graph_def, name="")
+    return graph
 
 
-def _load_with_tensorflow(path: Path) -> None:
+def _shapes(operations: Any) -> list[Any]:
+    return [value.shape for operation in operations for value in operation.inputs]
+
+
+def _infer_with_tensorflow() -> Any:
     with tf.Graph().as_default():
-        tf.import_graph_def(v1.GraphDef.FromString(path.read_bytes()), name="")
+        return (v1.placeholder("float32", (3, 2)) @ v1.placeholder("float32", (2, None))).shape
 
 
-def rows() -> Iterator[Row]:
+def rows() -> Iterator[Row | Growth]:
     yield compare(
         "Building a 10,000-node graph",
         lambda: _chain(tfc.Graph(), ops.Placeholder),
@@ -49,31 +50,32 @@ def rows() -> Iterator[Row]:
         yield compare(
             "Loading a 10,000-node graph",
             lambda: tfc.Graph.load(path),
-            lambda: _load_with_tensorflow(path),
+            lambda: _imported(v1.GraphDef.FromString(path.read_bytes())),
             rounds=2,
         )
+    ours, theirs = _chain(tfc.Graph(), ops.Placeholder, 1500), tf.Graph()
+    graph_def = v1.GraphDef.FromString(ours.to_graph_def().SerializeToString())
+    with theirs.as_default():
+        tf.import_graph_def(graph_def, name="")
+    yield compare("A 1,500-node graph to a GraphDef", ours.to_graph_def, theirs.as_graph_def)
+    yield compare(
+        "Importing it and reading every input's shape",
+        lambda: _shapes(tfc.Graph.from_graph_def(graph_def)),
+        lambda: _shapes(_imported(graph_def).get_operations()),
+        rounds=4,
+    )
+    yield compare(
+        "`infer_shapes`, against a scratch graph",
+        lambda: tfc.infer_shapes("MatMul", [(3, 2), (2, None)]),
+        _infer_with_tensorflow,
+    )
 
-    x, y = _mlp(tfc.Graph(), ops.Placeholder, ops.Relu)
-    X, Y = _mlp(tf.Graph(), v1.placeholder, tf.nn.relu)
-    with tfc.Session(x.graph) as s, v1.Session(graph=X.graph) as S:
-        names = {"s": s, "S": S, "x": x, "y": y, "X": X, "Y": Y}
-        names |= {"call": s.prepare([y], [x]), "CALL": S.make_callable(Y, [X])}
-        names |= {"one": np.ones((1, 32), np.float32), "many": np.ones((2**18, 32), np.float32)}
-        for case, ours, theirs in (
-            ("`Session.run`, 3-layer MLP", "s.run(y, {x: one})", "S.run(Y, {X: one})"),
-            (
-                "The same by name, into a dict",
-                "s.run({'y': 'Relu_2:0'}, {'x:0': one})",
-                "S.run({'y': 'Relu_2:0'}, {'x:0': one})",
-            ),
-            ("The same, prepared", "call(one)", "CALL(one)"),
-            ("The same, 32 MB in and out", "s.run(y, {x: many})", "S.run(Y, {X: many})"),
-        ):
-            yield compare(case, ours, theirs, names=names, rounds=8)
+    def building(nodes: int) -> Work:
+        return lambda: _chain(tfc.Graph(), ops.Placeholder, nodes)
 
-    with tf.Graph().as_default():
-        COUNT = tf.while_loop(lambda i: i < 3, lambda i: i + 1, [0])[0]
-    with tfc.Graph().as_default():
-        count = tfc.while_loop(lambda i: i < 3, lambda i: i + 1, 0)
-    with tfc.Session(count.graph) as s, v1.Session(graph=COUNT.graph) as S:
-        yield compare("`Session.run`, a short loop", lambda: s.run(count), lambda: S.run(COUNT))
+    def inspecting(nodes: int) -> Work:
+        graph_def = _chain(tfc.Graph(), ops.Placeholder, nodes).to_graph_def()
+        return lambda: [each.outputs[0].consumers for each in tfc.Graph.from_graph_def(graph_def)]
+
+    yield growth("Building a graph, by nodes", building, 1000)
+    yield growth("Importing a graph and listing every consumer, by nodes", inspecting, 1000)
