@@ -253,3 +253,23 @@ def test_using_the_result_of_a_failing_op_elsewhere_raises_its_error():
                         time.sleep(pause)
                         use(failing).numpy()
     """)
+
+
+def test_ctrl_c_cancels_or_leaves_a_session_on_a_worker():
+    scenario("""
+        with tfc.Graph().as_default() as graph:
+            queue = ops.FIFOQueueV2([tfc.int32])
+            put, taken = ops.QueueEnqueueV2(queue, [5]), ops.QueueDequeueV2(queue, [tfc.int32])
+        used, fresh = (tfc.Session(graph, target=f"grpc://{cluster.addresses[0]}") for _ in "12")
+
+        def interrupt(action):
+            later(os.getpid(), signal.SIGINT, 0.3)
+            fails(action, KeyboardInterrupt, None)
+
+        interrupt(lambda: used.run(taken))
+        used.run(put)
+        assert used.run(taken, timeout=20) == [5]
+        os.kill(cluster.pids[0], signal.SIGSTOP)
+        for action in (lambda: fresh.run(taken), used.devices, used.close):
+            interrupt(action)
+    """)

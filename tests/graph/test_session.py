@@ -393,3 +393,14 @@ assert steps.run(taken) == 5
 """,
         timeout=60,
     )
+
+
+def test_a_dequeue_that_has_been_quick_can_still_wait_for_another_thread(graph):
+    queue = ops.FIFOQueueV2([tfc.int32])
+    put, [taken] = ops.QueueEnqueueV2(queue, [5]), ops.QueueDequeueV2(queue, [tfc.int32])
+    doubled, session = taken * 2, tfc.Session(graph)
+    for _ in range(20):
+        session.run(put)
+        session.run(doubled)
+    threading.Timer(0.05, session.run, [put]).start()
+    assert session.run(doubled) == 10

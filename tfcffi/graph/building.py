@@ -23,7 +23,7 @@ from tfcffi.dispatch.typed_op import TypedOp
 from tfcffi.dispatch.values import Operand
 from tfcffi.errors import DTypeError, InvalidArgumentError
 from tfcffi.graph.operation import Operation, Output
-from tfcffi.graph.safeguards import SAFEGUARDS
+from tfcffi.graph.safeguards import safeguard_for
 
 if TYPE_CHECKING:
     from tfcffi.graph.graph import Graph
@@ -123,7 +123,7 @@ class GraphScope(Scope):
                 inputs = [naming(op.name, graph._own, each) for each in op.convert(inputs, self)]
                 break
         typed = op.typed(tuple([value._dtype for value in inputs]))
-        if safeguard := SAFEGUARDS.get(op.name):
+        if safeguard := safeguard_for(op.name):
             with using(self):
                 inputs = safeguard(op, [*inputs])
         operation = naming(op.name, self._add, op, typed, inputs, name)

@@ -50,6 +50,11 @@ class Needs:
         return any(map(_WAITING.search, self._types))
 
     @property
+    def holds_threads(self) -> bool:
+        """Whether a wait may keep its thread from other ops. Those of queues do not."""
+        return any(_WAITING.search(each) and not each.startswith("Queue") for each in self._types)
+
+    @property
     def uses_files(self) -> bool:
         """Whether it may stall on remote storage."""
         return any(map(_USING_FILES.search, self._types))

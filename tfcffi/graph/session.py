@@ -63,7 +63,8 @@ class Session(Closeable):
         )
         process.start_runtime()
         setup = setups.for_graph(graph, config, target)
-        self._take(SessionState(open_session(graph.pointer, setup.options)), graph, setup, target)
+        state = SessionState(open_session(graph.pointer, setup.options), is_remote=bool(target))
+        self._take(state, graph, setup, target)
         if not target:
             self._state.fresh = functools.partial(
                 _open_if_stateless, weakref.ref(graph), setup.options
@@ -181,7 +182,7 @@ class Session(Closeable):
         process.refuse_after_fork()
         pointer = self.pointer
         if not self._devices:
-            self._devices = take_device_list(checked(lib.TF_SessionListDevices, pointer))
+            self._devices = take_device_list(self._state.ask(lib.TF_SessionListDevices, pointer))
         return self._devices[:]
 
     def close(self) -> None:

@@ -44,8 +44,8 @@ class SessionState:
     `fresh` gives a new TF_Session to take the place of this one, or None if that would lose state.
     """
 
-    def __init__(self, pointer: Pointer) -> None:
-        self.pointer = pointer
+    def __init__(self, pointer: Pointer, is_remote: bool = False) -> None:
+        self.pointer, self.is_remote = pointer, is_remote
         self.fresh: Callable[[], Pointer] = lambda: None
         # The revisions of the graph passes that this session has run under.
         self.revisions: list[int] = []
@@ -58,14 +58,19 @@ class SessionState:
         """Raise, because `pointer` is None."""
         raise ClosedError("This Session is closed")
 
+    def ask(self, function: Callable[..., Any], pointer: Pointer) -> Any:
+        """Call a C function of the session, which waits for its worker if it has one."""
+        if self.is_remote:
+            return interrupts.in_background(checked, function, pointer)
+        return checked(function, pointer)
+
     def tripwire(self, graph: Graph, ends: Sequence[Operation]) -> Tripwire | None:
         """What Ctrl-C needs to cancel a run of `ends`, unless replacing the session will do."""
-        pointer = self.pointer or self.refuse()
         if not (ends and graph._census.has_state):
             return None
-        key = frozenset(ends)
+        key, state = frozenset(ends), weakref.proxy(self)
         return self._tripwires.get(key) or self._tripwires.setdefault(
-            key, Tripwire(pointer, graph, key)
+            key, Tripwire(lambda: state.pointer or state.refuse(), graph, key)
         )
 
     def wait_for(
@@ -98,8 +103,7 @@ class SessionState:
                 unheeded.discard(running)
 
     def _trip(self, tripwire: Tripwire, running: Any) -> None:
-        if _held := self.pointer:
-            self._counted(threading.Lock(), tripwire.trip, ())
+        self._counted(threading.Lock(), tripwire.trip, ())
         if running.acquire(timeout=_CANCELLING_SECONDS):
             running.release()
 
@@ -117,11 +121,11 @@ class SessionState:
         self.fresh = lambda: None
         self._tripwires.clear()
         if pointer and not process.is_forked():
-            checked(lib.TF_CloseSession, pointer)
+            self.ask(lib.TF_CloseSession, pointer)
 
     def end_runs(self) -> None:
         """Close it if it is running, and wait for those runs to end."""
-        if self._running:
+        if self._running and not self.is_remote:  # A worker may be silent, and ends them itself.
             with contextlib.suppress(Error):
                 self.close()
             for running in list(self._running):

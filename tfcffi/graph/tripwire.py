@@ -8,13 +8,13 @@ import contextlib
 import itertools
 import secrets
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from tfcffi import protos
-from tfcffi.capi import ffi, interrupts, lib
+from tfcffi.capi import ffi, interrupts, lib, process
 from tfcffi.capi.ownership import Pointer
 from tfcffi.core import dtypes
 from tfcffi.core.status import checked
@@ -39,8 +39,10 @@ class Tripwire:
     A run feeds `arming()` to `switch`, and has `target` among its targets.
     """
 
-    def __init__(self, session: Pointer, graph: Graph, ends: Iterable[Operation]) -> None:
-        self._session = ffi.cast("TF_Session *", session)  # Its owner keeps the session alive.
+    def __init__(
+        self, session: Callable[[], Pointer], graph: Graph, ends: Iterable[Operation]
+    ) -> None:
+        self._session = session
         self._prefix = f"tfcffi_tripwire_{secrets.token_hex(8)}"
         self._serials, self._lock = itertools.count(), threading.Lock()
         # A session looks only at the names of feeds and targets, so these stand in for its nodes.
@@ -66,6 +68,10 @@ class Tripwire:
 
     def install(self) -> Operation:
         """Give the session a fresh queue if it needs one, and return `target`."""
+        process.refuse_after_fork()
+        return interrupts.in_background(self._install, self._session())  # A worker may be silent.
+
+    def _install(self, session: Pointer) -> Operation:
         with self._lock:
             if self.target is None:
                 self._queue = queue = f"{self._prefix}/queue_{next(self._serials)}"
@@ -83,7 +89,7 @@ class Tripwire:
                     _node(f"{queue}/close", "QueueCloseV2", queue),
                     _node(f"{queue}/run", "NoOp", f"^{wait}", f"^{end}"),
                 ]
-                self._extend([*self._unsent, *nodes])
+                self._extend(session, [*self._unsent, *nodes])
                 self._unsent = []
                 self.target = self._namesake(f"{queue}/run")
             return self.target
@@ -95,21 +101,20 @@ class Tripwire:
         # The run to be cancelled may hold all of the runtime's threads.
         options = new_buffer(protos.RunOptions(inter_op_thread_pool=-1).SerializeToString())
         with contextlib.suppress(Error):  # The session is closed, which has ended the run.
-            run_targets(self._session, [closing.pointer], options)
+            run_targets(self._session(), [closing.pointer], options)
 
     def _namesake(self, name: str) -> Operation:
         self._namesakes.import_graph_def(protos.GraphDef(node=[_node(name, "NoOp")]))
         return self._namesakes.operation(name)
 
-    def _extend(self, nodes: list[Any]) -> None:
+    def _extend(self, session: Pointer, nodes: list[Any]) -> None:
         # A run hands over the graph's newest nodes before it finds that its options are garbage.
         # TF_ExtendSession would stop later runs from doing so.
         with contextlib.suppress(Error):
-            run_targets(self._session, [], new_buffer(b"\xff"))
+            run_targets(session, [], new_buffer(b"\xff"))
         data = protos.GraphDef(node=nodes, versions=self._versions).SerializeToString()
         # Both kinds of session begin with a pointer to the same C++ class.
-        session = ffi.cast("TF_DeprecatedSession *", self._session)
-        checked(lib.TF_ExtendGraph, session, data, len(data))
+        checked(lib.TF_ExtendGraph, ffi.cast("TF_DeprecatedSession *", session), data, len(data))
 
 
 def run_targets(session: Pointer, targets: list[Pointer], options: Pointer = ffi.NULL) -> None:
