@@ -1,26 +1,32 @@
-"""SavedModel: an exported model, called by signature."""
+"""SavedModel: an exported model, called by signature.
 
+The loader is imported by the first model, so that the runtime can set itself up meanwhile.
+"""
+
+from __future__ import annotations
+
+import contextlib
 import functools
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfcffi.core import uris
-from tfcffi.core.configs import config_bytes
 from tfcffi.core.text import suggestion
 from tfcffi.core.uris import AnyPath
 from tfcffi.errors import InvalidArgumentError
-from tfcffi.graph.calls import milliseconds
-from tfcffi.graph.session import Session
-from tfcffi.models import meta_graphs
+from tfcffi.models.head_start import head_start
 from tfcffi.models.paths import as_text, listing
-from tfcffi.models.signature import NOTHING, Signature, read_signatures
-from tfcffi.models.source import Source
 
+if TYPE_CHECKING:
+    from tfcffi.graph.session import Session
+    from tfcffi.models.signature import Signature
+
+NOTHING: Any = object()
 DEFAULT_SIGNATURE = "serving_default"
 
 
-class Signatures(Mapping[str, Signature]):
+class Signatures(Mapping[str, "Signature"]):
     """A model's signatures by key. An unknown key's error lists the known ones."""
 
     def __init__(self, by_key: dict[str, Signature]) -> None:
@@ -71,16 +77,23 @@ class SavedModel:
         intra_op_threads: int | None = None,
         config: Any = None,
     ) -> None:
-        if timeout is not None:
-            milliseconds(timeout)
-        config = config_bytes(config, intra_op_threads=intra_op_threads, soft_placement=True)
-        self._source = Source(as_text(path), meta_graphs.as_tags(tags), optimize, config)
-        self._timeout, self._lazy = timeout, lazy
-        self._signatures: Signatures | None = None
-        self._default: Signature | None = None
-        # A remote store's connections would not survive a fork, so a lazy model leaves it alone.
-        if not lazy or uris.local_path(self._source.path):
-            self._describe()
+        folder, is_usual = as_text(path), not lazy and config is intra_op_threads is None
+        with head_start(folder) if is_usual else contextlib.nullcontext():
+            from tfcffi.core.configs import config_bytes
+            from tfcffi.graph.calls import milliseconds
+            from tfcffi.models.meta_graphs import as_tags
+            from tfcffi.models.source import Source
+
+            config = config_bytes(config, intra_op_threads=intra_op_threads, soft_placement=True)
+            self._source = Source(folder, as_tags(tags), optimize, config)
+            self._timeout, self._lazy = timeout, lazy
+            self._signatures: Signatures | None = None
+            self._default: Signature | None = None
+            if timeout is not None:
+                milliseconds(timeout)
+            # A remote store's connections would not survive a fork, so a lazy model waits.
+            if not lazy or uris.local_path(folder):
+                self._describe()
         if not lazy:
             start = time.monotonic()
             self._source.session()
@@ -95,6 +108,8 @@ class SavedModel:
                 break
 
     def _describe(self) -> Signatures:
+        from tfcffi.models.signature import read_signatures
+
         source = self._source
         with source.lock:
             if self._signatures is None:
@@ -173,7 +188,7 @@ class SavedModel:
         """Cancel the calls in progress, refuse new ones, and free the variables."""
         self._source.close()
 
-    def __enter__(self) -> "SavedModel":
+    def __enter__(self) -> SavedModel:
         return self
 
     def __exit__(self, *exception: object) -> None:
