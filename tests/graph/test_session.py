@@ -404,3 +404,10 @@ def test_a_dequeue_that_has_been_quick_can_still_wait_for_another_thread(graph):
         session.run(doubled)
     threading.Timer(0.05, session.run, [put]).start()
     assert session.run(doubled) == 10
+
+
+def test_a_static_session_can_run_ops_that_wait(graph):
+    queue = ops.FIFOQueueV2([tfc.int32])
+    put, taken = ops.QueueEnqueueV2(queue, [5]), ops.QueueDequeueV2(queue, [tfc.int32])
+    config = tfc.protos.ConfigProto(experimental={"optimize_for_static_graph": True})
+    assert tfc.Session(graph, config=config).run([put, taken]) == [None, [5]]

@@ -329,8 +329,9 @@ class InlineExecutor(Executor):
 
 def _through(guards: list[Any], function: Callable[..., object], *arguments: Any) -> None:
     """Call a function inside guards, each of which takes a function and its arguments."""
-    first, *rest = [*guards, function, *arguments]
-    first(*rest)
+    for guard in guards:
+        function, arguments = guard, (function, *arguments)
+    function(*arguments)
 
 
 def _wait(executor: Pointer, status: Status) -> None:

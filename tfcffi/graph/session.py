@@ -80,7 +80,7 @@ class Session(Closeable):
     def _take(self, state: SessionState, graph: Graph, setup: setups.Setup, target: str) -> None:
         self._state, self.graph, self._target = state, graph, target
         self._has_timeout, self._has_one_thread = setup.has_timeout, setup.has_one_thread
-        self._is_strict = setup.is_strict
+        self._is_strict, state.can_grow = setup.is_strict, setup.can_grow
         self._devices: list[Device] = []
         self._calls: dict[Any, tuple[Call, list[bool] | None]] = {}
 

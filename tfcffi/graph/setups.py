@@ -41,6 +41,7 @@ class Setup:
         self.options = session_options(settings.SerializeToString(), target)
         self.is_strict = is_strict
         self.has_timeout: bool = settings.operation_timeout_in_ms > 0
+        self.can_grow = not settings.experimental.optimize_for_static_graph
         threads = settings.inter_op_parallelism_threads or len(os.sched_getaffinity(0))
         self.has_one_thread: bool = threads == 1
 
