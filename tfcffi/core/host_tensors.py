@@ -22,6 +22,7 @@ from tfcffi.errors import (
 )
 
 ALIGNMENT = 64
+LARGEST_COPIED_BYTES = 1 << 16
 
 # The arrays whose memory the runtime is using, until it calls tfcffi_return_borrowed.
 borrowed: dict[int, Array] = {}
@@ -160,3 +161,14 @@ def to_numpy(tensor: Pointer, shape: tuple[int, ...], dtype: DType) -> Array:
     elif array.size:
         ffi.memmove(_data(array), lib.TF_TensorData(tensor), array.nbytes)
     return array
+
+
+def take(tensor: Pointer) -> Array:
+    """An owned TF_Tensor as a writable array, with no copy if nothing else shows its memory."""
+    dtype = dtypes.from_number(lib.TF_TensorType(tensor))
+    shape = tuple([lib.TF_Dim(tensor, axis) for axis in range(lib.TF_NumDims(tensor))])
+    size = lib.TF_TensorByteSize(tensor)
+    if size > LARGEST_COPIED_BYTES and dtype.is_numeric and lib.TF_TensorMaybeMove(tensor):
+        data = ffi.gc(lib.TF_TensorData(tensor), lambda _, tensor=tensor: None)
+        return np.frombuffer(ffi.buffer(data, size), dtype.numpy).reshape(shape)
+    return to_numpy(tensor, shape, dtype)

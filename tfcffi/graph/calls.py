@@ -30,7 +30,6 @@ if TYPE_CHECKING:
 
 # Below this, waking the runtime's threads costs more than running kernels side by side saves.
 _QUICK_SECONDS = 300e-6
-_LARGEST_COPIED_BYTES = 1 << 16
 _NO_LAYOUT = (-1, 0)
 _TENSORS = ffi.typeof("TF_Tensor *[]")
 _run, _new, _from_buffer, _NULL = lib.tfcffi_session_run, ffi.new, ffi.from_buffer, ffi.NULL
@@ -174,7 +173,7 @@ class Call:
             self._options = self._quick_options if is_quick else self._usual_options
         if left:
             for position, tensor in left:
-                results[position] = _take(tensor)
+                results[position] = host_tensors.take(tensor)
             self._lay_out(key, results)
         for position, source in self._echoes:
             results.insert(position, _echo(values[source], self.feeds[source].dtype))
@@ -231,7 +230,11 @@ class Call:
         rooms: list[Any] = []
         for position, fetch in enumerate(self._computed):
             array = results[position] if results else None
-            if array is None or _plain(fetch.dtype) is None or array.nbytes > _LARGEST_COPIED_BYTES:
+            if (
+                array is None
+                or _plain(fetch.dtype) is None
+                or array.nbytes > host_tensors.LARGEST_COPIED_BYTES
+            ):
                 layout += _NO_LAYOUT
                 rooms.append(None)
             else:
@@ -247,15 +250,4 @@ def _room_for(metadata: Any) -> Pointer:
 
 
 def _echo(value: Any, dtype: dtypes.DType) -> Array:
-    return _take(host_tensors.copy_of(*to_array(value, dtype)))
-
-
-def _take(tensor: Pointer) -> Array:
-    """A fetched TF_Tensor as a writable array, with no copy if nothing else shows its memory."""
-    dtype = dtypes.from_number(lib.TF_TensorType(tensor))
-    shape = tuple([lib.TF_Dim(tensor, axis) for axis in range(lib.TF_NumDims(tensor))])
-    size = lib.TF_TensorByteSize(tensor)
-    if size > _LARGEST_COPIED_BYTES and dtype.is_numeric and lib.TF_TensorMaybeMove(tensor):
-        data = ffi.gc(lib.TF_TensorData(tensor), lambda _, tensor=tensor: None)
-        return np.frombuffer(ffi.buffer(data, size), dtype.numpy).reshape(shape)
-    return host_tensors.to_numpy(tensor, shape, dtype)
+    return host_tensors.take(host_tensors.copy_of(*to_array(value, dtype)))

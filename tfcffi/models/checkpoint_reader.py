@@ -14,11 +14,10 @@ import numpy as np
 from tfcffi.capi import ffi, lib
 from tfcffi.capi.interrupts import in_background
 from tfcffi.capi.ownership import Pointer, own
-from tfcffi.core import dtypes, files, uris
+from tfcffi.core import dtypes, files, host_tensors, uris
 from tfcffi.core.conversion import MAX_NESTING, Array
 from tfcffi.core.status import checked, shim_exception
 from tfcffi.errors import DTypeError, Error, ResourceExhaustedError
-from tfcffi.graph.calls import _take
 from tfcffi.graph.spec import Spec
 from tfcffi.models.checkpoint_files import FILLER, literal_prefix
 from tfcffi.models.paths import blame, revision_of
@@ -137,7 +136,7 @@ class Reader:
         if is_plain and is_small and self._wait is _at_once:
             self._small[key] = os.fsencode(key), shape, spec.dtype.numpy
             return self.array(key)
-        return _take(self.tensor(key))
+        return host_tensors.take(self.tensor(key))
 
     def _blame(self, error: BaseException, key: str) -> BaseException:
         return blame(error, f"Cannot read {key!r} from {self._file('.data-*')}")
