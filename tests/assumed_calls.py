@@ -13,6 +13,7 @@ _CROSS = "[], [], [], [q(1)[None]]"
 _HASHED = "True, 9, 0, 'int64', 'int64'"
 
 CALLS = [
+    "AdjustHue(f(1, 1, 3), c(<-0.5|np.inf>))",
     "AvgPool(f(1, 2, 2, 1), [1, <1|0>, 1, 1], [1] * 4, 'SAME')",
     "AvgPool(f(<1, |>2, 2, 1), [1] * 4, [1] * 4, 'SAME')",
     "AudioSpectrogram(f(8, 1), <2|0>, 1)",
@@ -30,6 +31,7 @@ CALLS = [
     "Dequantize(c([1], 'qint8'), f(<1|>) * 0, f(<1|>), axis=0)",
     "FractionalAvgPoolGrad(q(1, 2, 2, 1), f(<1|3>, 1, 1, 1), q(0, 2), q(0, 2))",
     "FractionalAvgPoolGrad(q(1, 2, 2, 1), f(1, 1, 1, 1), q(<0|-9>, 2), q(0, 2))",
+    "FractionalMaxPoolGrad(f(1, 2, 2, 1), *[f(1, 1, 1, <1|4>)] * 2, q(0, 2), q(0, 2))",
     "If(c(1, <'int8'|'uint64'>), [f()], ['float32'], function('float32'), function('float32'))",
     "MatrixSetDiagV3(f(2, 2), f(<2|>), c(0))",
     "MatrixSetDiagV3(f(2, 2), f(<2, |>2), i(0, 1))",
@@ -53,12 +55,12 @@ CALLS = [
     "SparseCrossHashed([], [], [], [q(1)[None]], c(9, 'int64'), c(<False|[]>, 'bool'), q(1, 2))",
     "SparseCrossHashed([], [], [], [<c(['a'])|q(1)>[None]], q(9)[0], c(True), q(1, 2))",
     f"ParallelMapDataset(numbers(), [], c(1), function(<'int64'|'int8'>, 'int64'), {_INTS}, False)",
-    "SparseMatrixSparseCholesky(identity(), i(1, <0|2>), 'float32')",
-    "SparseMatrixSparseCholesky(identity(), i(1, <0|1>), 'float32')",
     "SparseTensorDenseMatMul(q(0, 0)[None], f(1), q(<1|-2>, 1), f(1, 1))",
     "StatefulRandomBinomial(tfc.Variable(q(1, 2, 3)).handle, q(1)[0], q(<1|-1>), f(), f())",
     "TensorListConcatV2(ops.TensorListFromTensor(f(1, 2), [2]), i(2), q(<2|-2>), 'float32')",
     "TensorListGetItem(ops.TensorListFromTensor(f(2, 2), [2]), c(<1|[0, 1]>), i(2), 'float32')",
+    "QuantizedInstanceNorm(c(np.ones((1, 1, <1|0>, 1), 'u1'), 'quint8'), f() * 0, f())",
+    "SparseBincount(q(0, 0)[None], i(0), q(<1|-1>, 1), c(1), i(), False)",
     "ThreadPoolHandle(<1|10**4>, 'a')",
     "Batch([f(1)], <1|2**31 - 1>, 1, 0, 0)",
     "Unbatch(f(1), q(0, 0, 1<|, 1>)[None], q(0)[0], 0)",
@@ -77,6 +79,13 @@ CALLS = [
     f"ParseExampleDatasetV2(texts(), {_PARSE}, [<()|>], ['float32'], [(1,)])",
     f"ParseExampleDatasetV2(<texts|numbers>(), {_PARSE}, [()], ['float32'], [(1,)])",
 ]
+# These are checked only where the values are known before a run.
+EAGER_CALLS = [
+    f"ShuffleDataset(numbers(), q(<10**6|2**62>)[0], 1, 1, {_INTS})",
+    "SparseMatrixSparseCholesky(identity(), i(1, <0|2>), 'float32')",
+    "SparseMatrixSparseCholesky(identity(), i(1, <0|1>), 'float32')",
+    "XlaRngBitGenerator(c(1), c([0] * 3, 'uint64'), q(<1|2**62>, 8))",
+]
 if release() < (2, 22):
     CALLS += [
         "AvgPoolGrad(i(1, 1<, 1, 1|>), f(1, 1, 1, 1), [1] * 4, [1] * 4, 'SAME')",
@@ -85,7 +94,6 @@ if release() < (2, 22):
         "'VALID')",
         "CTCLoss(f(2, 1, 2), q(0, 0)[None], i(0<|, 0>), i(2))",
         "CTCLoss(f(2, 1, 2), q(0, 0)[None], i(<0|1>), i(2))",
-        "QuantizedInstanceNorm(c(np.ones((1, 1, <1|0>, 1), 'u1'), 'quint8'), f() * 0, f())",
         "SetSize(q(0, <0|-1>)[None], i(1), q(1, 1), False)",
         "SetSize(q(0, 0<|, 0>)[None], i(1), q(1, 1), False)",
         "TensorListScatterIntoExistingList(items(), f(1), i(<1|-2>))",

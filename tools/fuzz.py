@@ -11,7 +11,6 @@ import ctypes
 import multiprocessing
 import os
 import random
-import re
 import resource
 import signal
 import sys
@@ -24,12 +23,13 @@ from typing import NamedTuple
 from fuzzing import methods, ops
 
 from tfcffi.dispatch import preconditions
+from tfcffi.dispatch.assumptions import about
 
 MEMORY_CAP = 4 * 2**30
 SECONDS_PER_CALL = 20
 PROCESSOR_SECONDS_PER_CALL = 4
 MOST_FAILURES_PER_TARGET = 5
-MOST_REFUSALS_PER_TARGET = 30
+MOST_REFUSALS_PER_TARGET = 12
 
 # The first yields the source of each call and is sent its error or None; the second makes a call.
 Explorer = Callable[[random.Random, argparse.Namespace], Generator[str, Exception | None, None]]
@@ -104,7 +104,7 @@ def make_calls(target: Target, seed: str, last: int, options: argparse.Namespace
             except Exception as raised:
                 error = raised
                 if options.refusals and is_refusal(error):
-                    print(f"\nrefused\t{error}\t{source}", flush=True)
+                    print(f"\nrefused\t{str(error)!r}\t{source}", flush=True)
 
 
 def needless_refusals(run: Callable[[str], object], lines: list[str]) -> Iterator[Finding]:
@@ -117,7 +117,7 @@ def needless_refusals(run: Callable[[str], object], lines: list[str]) -> Iterato
     refusals = [line.split("\t")[1:] for line in lines if line.startswith("refused\t")]
     reported = set()
     for message, source in refusals[:: len(refusals) // MOST_REFUSALS_PER_TARGET + 1]:
-        if (kind := re.sub(r"[\d\W]", "", message)) not in reported and not in_child(unchecked)[0]:
+        if (kind := message.partition(";")[0]) not in reported and not in_child(unchecked)[0]:
             reported.add(kind)
             yield Finding("refused", source, message)
 
@@ -143,7 +143,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     add = parser.add_argument
-    add("targets", nargs="*", help='op or method names, or "ops" or "methods"')
+    add("targets", nargs="*", help='op or method names, or "ops", "checked" or "methods"')
     add("--seed", type=int, default=0)
     add("--calls", type=int, default=1000, help="at most, for each target")
     add(
@@ -159,6 +159,7 @@ def main() -> None:
     add("--refusals", action="store_true", help="also report refused calls that would succeed")
     options = parser.parse_args()
     groups = {"ops": ops.targets(), "methods": methods.targets()}
+    groups["checked"] = {name: each for name, each in groups["ops"].items() if about(name)}
     targets = {name: target for group in groups.values() for name, target in group.items()}
     names = [name for asked in options.targets or groups for name in groups.get(asked, [asked])]
     names = names[:: options.every]

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from assumed_calls import CALLS
+from assumed_calls import CALLS, EAGER_CALLS
 from support import ROOT, run_python
 
 from tfcffi import ops
@@ -30,8 +30,7 @@ SCRIPT = """
     def outcome(source, known):
         name, arguments = source.split("(", 1)
         call = getattr(ops, name)
-        # A trace cannot tell the shape of a sparse matrix that it captures.
-        if known and name != "SparseMatrixSparseCholesky":
+        if known:
             level = "ranks" if name == "Dequantize" else known  # Its shape function needs one.
             count = len(tfc.Op(name).schema.inputs)
             names = [each for each in call.__code__.co_varnames[count:]]
@@ -43,8 +42,8 @@ SCRIPT = """
         except tfc.errors.Error as error:
             return str(error)
 
-    for source in SOURCES:
-        print(json.dumps([source, [outcome(source, known) for known in ("", "nothing")]]))
+    for source, ways in SOURCES.items():
+        print(json.dumps([source, [outcome(source, known) for known in ways]]))
 """
 
 
@@ -55,19 +54,20 @@ def variants(call):
 @pytest.fixture(scope="module")
 def errors():
     """For each call, its error when eager and when traced with no shape or value known."""
-    sources = list(dict.fromkeys(each for call in CALLS for each in variants(call)))
+    sources = {each: ["", "nothing"] for call in CALLS for each in variants(call)}
+    sources |= {each: [""] for call in EAGER_CALLS for each in variants(call)}
     result = run_python(SCRIPT.replace("SOURCES", repr(sources)), cwd=ROOT / "tools")
     return dict(map(json.loads, result.stdout.splitlines()))
 
 
-@pytest.mark.parametrize("call", CALLS)
+@pytest.mark.parametrize("call", CALLS + EAGER_CALLS)
 def test_only_the_broken_call_is_refused(errors, call):
     kept, broken = variants(call)
-    assert errors[kept] == [None, None]
+    assert set(errors[kept]) == {None}
     assert all(errors[broken])
 
 
 def test_every_condition_is_what_refuses_some_call(errors):
     messages = {each.message for name in dir(ops) for each in assumptions.about(name)}
-    seen = "\n".join(eager or "" for eager, _ in errors.values())
+    seen = "\n".join(eager or "" for eager, *_ in errors.values())
     assert [each for each in messages if each not in seen and "must have rank" not in each] == []

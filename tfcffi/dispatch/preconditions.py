@@ -74,6 +74,11 @@ class Input:
     @property
     def values(self) -> Any:
         """The elements as a vector, with integers as int64."""
+        return self.constant
+
+    @property
+    def constant(self) -> Any:
+        """`values`, for a condition that is never left to a run."""
         leaves = Nested(self.given).leaves
         if not all(_is_readable(each) for each in leaves if isinstance(each, Operand)):
             raise NotKnownYet

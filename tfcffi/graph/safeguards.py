@@ -67,10 +67,15 @@ class _Symbol(preconditions.Input):
         return ops.Prod(self._sizes(), 0)
 
     @property
+    def constant(self) -> Any:
+        if (known := self.given.constant_value()) is None:
+            raise preconditions.NotKnownYet
+        return preconditions.Input(known).constant
+
+    @property
     def values(self) -> Any:
-        known = self.given.constant_value()
-        if known is not None:
-            return preconditions.Input(known).values
+        with contextlib.suppress(preconditions.NotKnownYet):
+            return self.constant
         flat = ops.Reshape(self.given, [-1])
         return ops.Cast(flat, dtypes.int64) if flat.dtype.is_integer else flat
 

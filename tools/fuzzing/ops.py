@@ -29,6 +29,8 @@ TOUCHES_THE_OUTSIDE = re.compile(
 WAITS_BY_DESIGN = re.compile(
     "Stage$|Unstage|Peek|Dequeue|Enqueue|MutexLock|TakeGradient|Sleep|UnbatchGrad"
 )
+# The runtime never ends these pools, so a few dozen calls fill the cap with their stacks.
+KEEPS_ITS_THREADS = re.compile("ThreadPoolHandle")
 _PARTICULARS = re.compile(
     r"\[[^a-z]*\]|-?\d[\d.e+]*|\{\{.*?\}\}|DT_\w+|\b(q?u?int|b?float|complex|double|half|string|bool)\w*"
 )
@@ -49,7 +51,8 @@ def filled(shape: tuple[int, ...], values: tuple[Any, ...], dtype: str) -> tfc.T
     array = np.resize(np.array(values, object if dtype == "string" else None), shape)
     if "float" in dtype:
         array = np.where(array == 33, np.nan, array)
-    return tfc.tensor(array.astype(dtypes.as_dtype(dtype).numpy), dtype)
+    with np.errstate(all="ignore"):
+        return tfc.tensor(array.astype(dtypes.as_dtype(dtype).numpy), dtype)
 
 
 @functools.cache
@@ -82,8 +85,6 @@ def traced(known: str, runs: bool, op: Callable[..., Any], /, *inputs: Any, **at
 
 def run(source: str) -> None:
     """Make the call and use what it gives: a dataset's kernels wait until it is read."""
-    if "ThreadPool" in source:  # Each cached kernel keeps its threads, whose stacks fill the cap.
-        tfc.current_context().clear_caches()
     for output in flatten(eval(source, globals())):
         if type(output) is not tfc.Tensor:
             continue
@@ -138,10 +139,9 @@ def explore(name: str, random: random.Random, options: argparse.Namespace) -> It
 def targets() -> dict[str, Any]:
     """The public ops that touch no file, socket or process."""
     tfc.Variable, tfc.function, tfc.iterate, tfc.bfloat16.numpy  # noqa: B018 (import ahead of forks)
+    left_out = TOUCHES_THE_OUTSIDE, WAITS_BY_DESIGN, KEEPS_ITS_THREADS
     return {
         name: (functools.partial(explore, name), run)
         for name in dir(ops)
-        if not (
-            name.startswith("_") or TOUCHES_THE_OUTSIDE.search(name) or WAITS_BY_DESIGN.search(name)
-        )
+        if not (name.startswith("_") or any(each.search(name) for each in left_out))
     }

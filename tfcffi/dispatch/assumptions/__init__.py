@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tfcffi.core import registry
-from tfcffi.dispatch.assumptions import datasets, images, numbers, ranks, sparse
+from tfcffi.dispatch.assumptions import amounts, datasets, images, numbers, ranks, sparse
 from tfcffi.dispatch.assumptions.rows import every
 from tfcffi.errors import NotFoundError
 
@@ -26,7 +26,7 @@ class Condition(NamedTuple):
     names: tuple[str, ...]
 
 
-_ROWS = [*datasets.ROWS, *images.ROWS, *numbers.ROWS, *sparse.ROWS]
+_ROWS = [*amounts.ROWS, *datasets.ROWS, *images.ROWS, *numbers.ROWS, *sparse.ROWS]
 
 
 def _is_among(name: str, patterns: str) -> bool:

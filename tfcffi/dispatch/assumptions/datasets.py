@@ -1,11 +1,11 @@
-"""Datasets, and other ops that call functions or start threads."""
+"""Datasets, and other ops that call functions or batch their inputs."""
 
 from typing import Any
 
 from tfcffi.core import dtypes
-from tfcffi.core.configs import MOST_THREADS
 from tfcffi.dispatch.assumptions.rows import Row
 
+_REDUCER = "reducer must take two scalars for each input, and give one"
 _PARSING = "*ParseExampleDataset ParseExampleDatasetV2"
 
 
@@ -46,11 +46,12 @@ def _ranges_fit(batched_tensor: Any, batch_index: Any) -> Any:
     return (lengths >= 0).all() & (lengths.sum() <= batched_tensor.size(0))
 
 
-def _reduces(op: Any, reducer: Any, input: Any) -> bool:
+def _reduces(op: Any, reducer: Any, inputs: list[Any]) -> bool:
+    wanted = [each.dtype for each in inputs]
     return all(
-        len(each.inputs) == 2
-        and [x.dtype for x in (*each.inputs, *each.outputs)] == [input.dtype] * 3
+        ([x.dtype for x in each.inputs], [x.dtype for x in each.outputs]) == (wanted * 2, wanted)
         for each in _schemas(op, reducer)
+        if not each.attr_defs
     )
 
 
@@ -97,7 +98,11 @@ ROWS: list[Row] = [
         "input_dataset must hold strings",
         lambda input_dataset: set(input_dataset.element_dtypes) <= {dtypes.string},
     ),
-    ("RebatchDatasetV2", "batch_sizes cannot be empty", lambda batch_sizes: batch_sizes.count > 0),
+    (
+        "RebatchDatasetV2",
+        "batch_sizes cannot be negative, and one must be positive",
+        lambda batch_sizes: batch_sizes.at_least(0) & (batch_sizes.values > 0).any(),
+    ),
     (
         "PartitionedCall StatefulPartitionedCall",
         "Tout must have a dtype for each of the function's outputs",
@@ -117,17 +122,8 @@ ROWS: list[Row] = [
             for each in _schemas(op, function)
         ),
     ),
-    (
-        "Batch BatchFunction",
-        f"There can be at most {MOST_THREADS} threads",
-        lambda num_batch_threads: num_batch_threads <= MOST_THREADS,
-    ),
-    (
-        "*ThreadPoolHandle",
-        f"There can be at most {MOST_THREADS} threads",
-        lambda num_threads: num_threads <= MOST_THREADS,
-    ),
-    ("XlaReduce", "reducer must take two scalars of the input's dtype, and give one", _reduces),
+    ("XlaReduce", _REDUCER, lambda op, reducer, input: _reduces(op, reducer, [input])),
+    ("XlaVariadicReduce*", _REDUCER, lambda op, reducer, lists: _reduces(op, reducer, lists[0])),
     (
         "*MapDataset *MapDatasetV2",
         "f must start by taking the dtypes of an element",

@@ -55,6 +55,20 @@ def _fits_filter_sizes(op: Any, input: Any, filter_sizes: Any, out_backprop: Any
     return (filter_sizes.count == input.rank) & fits
 
 
+def _pooling_fits(
+    orig_input: Any,
+    orig_output: Any,
+    out_backprop: Any,
+    row_pooling_sequence: Any,
+    col_pooling_sequence: Any,
+) -> Any:
+    rows, columns = row_pooling_sequence.count - 1, col_pooling_sequence.count - 1
+    sizes = orig_input.size(0), rows, columns, orig_input.size(3)
+    return every(
+        x.size(axis) == size for x in (orig_output, out_backprop) for axis, size in enumerate(sizes)
+    )
+
+
 ROWS: list[Row] = [
     (
         _PLANAR_GRADIENTS,
@@ -88,7 +102,7 @@ ROWS: list[Row] = [
         ),
     ),
     (
-        "FractionalAvgPoolGrad",
+        "FractionalAvgPoolGrad FractionalMaxPoolGrad",
         "A pooling sequence cannot be negative",
         lambda row_pooling_sequence, col_pooling_sequence: (
             row_pooling_sequence.at_least(0) & col_pooling_sequence.at_least(0)
@@ -101,6 +115,16 @@ ROWS: list[Row] = [
             len(explicit_paddings) == 8 * (padding == b"EXPLICIT")
             and min(explicit_paddings, default=0) >= 0
         ),
+    ),
+    (
+        "AdjustHue",
+        "delta must be within a million turns",
+        lambda delta: ~(abs(delta.values) > 1e6).any(),
+    ),
+    (
+        "FractionalMaxPoolGrad",
+        "orig_output and out_backprop must have the shape that pooling orig_input gives",
+        _pooling_fits,
     ),
     *before(
         22,

@@ -107,6 +107,12 @@ ROWS: list[Row] = [
         lambda rounds: rounds >= 4 and rounds % 2 == 0,
     ),
     ("RandomPoissonV2", "rate cannot be NaN, or above the result's largest value", _can_be_drawn),
+    ("QuantizedInstanceNorm", "x cannot be empty", lambda x: x.count > 0),
+    (
+        "TfLiteSubgraphExecute",
+        "subgraph_key cannot be empty",
+        lambda subgraph_key: subgraph_key.count > 0,
+    ),
     *before(
         22,
         (
@@ -122,7 +128,6 @@ ROWS: list[Row] = [
             ),
         ),
         ("UniformQuantizedConvolution*", "rhs cannot be empty", lambda rhs: rhs.count > 0),
-        ("QuantizedInstanceNorm", "x cannot be empty", lambda x: x.count > 0),
         ("TensorScatter*", "updates has too few dimensions for indices", _updates_fit),
         (
             "UnicodeDecodeWithOffsets",

@@ -37,6 +37,7 @@ ROWS = [
     *before(
         22,
         ("AvgPoolGrad", "1 4"),
+        ("XlaSvd", "2+"),
         ("AvgPool3DGrad", "1 5"),
         ("Conv2D DepthwiseConv2dNative", "4 4"),
         ("Conv3D", "5 5"),

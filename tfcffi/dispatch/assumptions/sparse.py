@@ -61,8 +61,8 @@ ROWS: list[Row] = [
     ),
     (
         "SparseCrossHashed",
-        "strong_hash must hold one value",
-        lambda strong_hash: strong_hash.count == 1,
+        "num_buckets and strong_hash must each hold one value",
+        lambda num_buckets, strong_hash: num_buckets.count * strong_hash.count == 1,
     ),
     ("SparseTensorDenseMatMul", "a_shape cannot be negative", lambda a_shape: a_shape.at_least(0)),
     (
@@ -79,6 +79,11 @@ ROWS: list[Row] = [
             (row_splits.count == encoded_ragged_grad.count + 1)
             & _are_splits(row_splits, dense_values_shape.item(0))
         ),
+    ),
+    (
+        "SparseBincount",
+        "dense_shape cannot be negative",
+        lambda dense_shape: dense_shape.at_least(0),
     ),
     *before(
         22,
