@@ -55,6 +55,7 @@ CALLS = [
     "SparseCrossHashed([], [], [], [q(1)[None]], c(9, 'int64'), c(<False|[]>, 'bool'), q(1, 2))",
     "SparseCrossHashed([], [], [], [<c(['a'])|q(1)>[None]], q(9)[0], c(True), q(1, 2))",
     f"ParallelMapDataset(numbers(), [], c(1), function(<'int64'|'int8'>, 'int64'), {_INTS}, False)",
+    "SparseCross([q(0, 0)[None]], [c(['a'])], [q(<1|-1>, 1)], [], False, 3, 2, 'string', 'string')",
     "SparseTensorDenseMatMul(q(0, 0)[None], f(1), q(<1|-2>, 1), f(1, 1))",
     "StatefulRandomBinomial(tfc.Variable(q(1, 2, 3)).handle, q(1)[0], q(<1|-1>), f(), f())",
     "TensorListConcatV2(ops.TensorListFromTensor(f(1, 2), [2]), i(2), q(<2|-2>), 'float32')",
@@ -65,6 +66,7 @@ CALLS = [
     "Batch([f(1)], <1|2**31 - 1>, 1, 0, 0)",
     "Unbatch(f(1), q(0, 0, 1<|, 1>)[None], q(0)[0], 0)",
     "Unbatch(f(1), q(0, <0|2>, 1)[None], q(0)[0], 0)",
+    "Unbatch(f(2), c([[0, 0, 1], [<1|0>, 1, 2]], 'int64'), q(0)[0], 0)",
     "XlaDynamicSlice(f(2), c(<[0]|0>), i(1))",
     "XlaEinsum(f(<1, |>2), f(2, 1), 'ij,jk->ik')",
     "XlaLaunchV2([f()], ['float32'], [], [<|0>], function('float32'))",
@@ -100,6 +102,10 @@ if release() < (2, 22):
         "TensorListSetItem(items(), c(<3|-2>), f(), True)",
         "UniformQuantizedConvolutionHybrid(f(1, 1, 1, 1), c(np.ones((1, <1|0>, 1, 1), 'i1'), "
         "'qint8'), f(), c(0), 'float32', 'SAME', -9, 9)",
+        "NearestNeighbors(f(2, 2), f(2, 2), q(<1|-1>)[0])",
+        "ResourceScatterUpdate(variable(2, 3), c(1), f(<3|4>))",
+        "TensorArraySplitV3(ops.TensorArrayV3(2, 'float32')[0], f(2), q(<1, 1|4, -2>), f())",
+        "XlaOptimizationBarrier([c([], <'float32'|'string'>)])",
         "TensorScatterAdd(f(2), c([[0]]), f(<1|>))",
         "UnicodeDecodeWithOffsets(c(['a']), 'UTF-8', Tsplits=<'int64'|'int32'>)",
     ]

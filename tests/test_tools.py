@@ -16,7 +16,7 @@ def run_tool(name, *arguments):
 
 
 def test_fuzzed_methods_raise_instead_of_crashing():
-    assert run_tool("fuzz.py", "methods", "--calls", "8", "--every", "5").startswith("0 of")
+    assert run_tool("fuzz.py", "methods", "--calls", "8", "--every", "9").startswith("0 of")
 
 
 def test_the_fuzzer_has_an_instance_of_every_public_class_and_can_make_each(tmp_path):

@@ -8,6 +8,7 @@ Each target runs in a child process with caps on memory and time, in an empty te
 import argparse
 import contextlib
 import ctypes
+import faulthandler
 import multiprocessing
 import os
 import random
@@ -17,6 +18,7 @@ import sys
 import tempfile
 import time
 import traceback
+import warnings
 from collections.abc import Callable, Generator, Iterator
 from typing import NamedTuple
 
@@ -69,6 +71,7 @@ def in_child(work: Callable[[], object]) -> tuple[str, list[str]]:
                     os.dup2(output.fileno(), stream)
                 resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
                 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+                faulthandler.register(signal.SIGALRM, all_threads=False, chain=True)
                 restart_clocks()
                 work()
                 os._exit(0)
@@ -131,6 +134,7 @@ def fuzz(name: str, target: Target, options: argparse.Namespace) -> Iterator[Fin
             yield from needless_refusals(target[1], lines)
             return
         fatal = [line for line in lines if line.startswith("F") or ": F " in line]
+        fatal += [line.strip() for line in lines if line.startswith("  File ")]  # Where it hung.
         words = (fatal or lines[-1:] or [""])[0]
         call = progress.source.decode(errors="replace")
         yield Finding(ending, call, words.partition("] ")[2] or words)
@@ -158,6 +162,7 @@ def main() -> None:
     add("--traced", action="store_true", help="also call ops inside tfc.function")
     add("--refusals", action="store_true", help="also report refused calls that would succeed")
     options = parser.parse_args()
+    warnings.filterwarnings("ignore", ".*multi-threaded")  # They are NumPy's, which survive a fork.
     groups = {"ops": ops.targets(), "methods": methods.targets()}
     groups["checked"] = {name: each for name, each in groups["ops"].items() if about(name)}
     targets = {name: target for group in groups.values() for name, target in group.items()}

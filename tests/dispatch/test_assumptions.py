@@ -70,4 +70,6 @@ def test_only_the_broken_call_is_refused(errors, call):
 def test_every_condition_is_what_refuses_some_call(errors):
     messages = {each.message for name in dir(ops) for each in assumptions.about(name)}
     seen = "\n".join(eager or "" for eager, *_ in errors.values())
-    assert [each for each in messages if each not in seen and "must have rank" not in each] == []
+    # A valid call of these needs a compiled module or a TFLite interpreter.
+    untested = re.compile("must have rank|^Sout|^subgraph_key")
+    assert [each for each in messages if each not in seen and not untested.search(each)] == []

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from support import run_python
 
 import tfcffi as tfc
@@ -45,3 +46,50 @@ def test_a_negated_comparison_is_true_for_nan(graph):
     flags = [ops.Cast(~each, tfc.int32) for each in (x < 1, x <= 1, x > 1, x >= 1)]
     results = tfc.Session(graph).run(flags, {x: [np.nan, 0, 2]})
     assert np.array(results).tolist() == [[1, 0, 1], [1, 0, 1], [1, 1, 0], [1, 1, 0]]
+
+
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_a_gradient_passes_a_check_made_in_the_run(jit_compile):
+    def slope(x):
+        def step(count, diagonal):
+            return count + 1, ops.MatrixSetDiagV3(np.ones((2, 2), "f4"), diagonal * 2, 0).sum(0)
+
+        with tfc.GradientTape() as tape:
+            tape.watch(x)
+            total = (
+                step(0, x)[1]
+                if jit_compile
+                else tfc.while_loop(lambda n, _: n < 1, step, (0, x))[1]
+            )
+        return tape.gradient(total, x)
+
+    traced = tfc.function(slope, signature=[tfc.Spec(None)], jit_compile=jit_compile)
+    assert traced(np.ones(2, "f4")).tolist() == [2, 2]
+
+
+def test_what_is_known_while_building_adds_no_check_to_the_run(graph):
+    x, kernel = ops.Placeholder(tfc.float32, (None, 4, 4, 1)), np.ones((1, 1, 1, 1), "f4")
+    ops.Conv2DBackpropInput(ops.Shape(x), kernel, x, [1] * 4, "SAME")
+    ops.RFFT(x, [8])
+    assert "Assert" not in {each.type for each in graph.operations}
+    with pytest.raises(tfc.errors.InvalidArgumentError, match="must be positive"):
+        ops.RFFT(x, ops.Const([0], tfc.int32))
+
+
+def test_constants_that_would_abort_shape_inference_raise():
+    run_python(
+        """
+        import pytest
+        x, image = np.ones(2, "f4"), np.ones((1, 1, 3), "u1")
+        same = tfc.function(lambda x: x).concrete(x)
+        for work, good, bad in [
+            (lambda sizes: ops.SplitV(x, sizes, 0, 1), [2], 2),
+            (lambda count: ops.GatherV2(x, 1, ops.Rank(x) - 1, count), 0, 3),
+            (lambda index: ops.Case(index, [x], ["float32"], [same]), 0, [0, 0]),
+            (ops.EncodePng, image, image[:0]),
+        ]:
+            tfc.function(lambda: work(good))()
+            with pytest.raises(tfc.errors.InvalidArgumentError):
+                tfc.function(lambda: work(bad))()
+        """
+    )

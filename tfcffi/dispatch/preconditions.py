@@ -32,7 +32,8 @@ def made_with(handle: Any) -> dict[str, Any]:
 def variable_layout(variable: Any) -> tuple[Any, Any]:
     """The dtype and shape of a variable or its handle; None where unknown."""
     attrs = made_with(variable)
-    return attrs.get("dtype"), attrs.get("shape")
+    # Other resources, such as a TensorArray, have a dtype too.
+    return (attrs["dtype"], attrs["shape"]) if {"dtype", "shape"} <= attrs.keys() else (None, None)
 
 
 class Input:
@@ -131,28 +132,36 @@ def _shape_of(value: Any) -> Any:
 
 
 def arguments(op: Any, inputs: Sequence[Any], view: Callable[[Any], Input]) -> dict[str, Any]:
-    """What a condition can ask for: attrs and inputs by name, the `op`, and its input `lists`."""
-    found = op.schema.defaults | op.attrs
-    found["op"], found["lists"] = op, []
+    """All that a condition can ask for: attrs and inputs by name, and `assumptions.EXTRAS`."""
+    found: dict[str, Any] = op.schema.defaults | op.attrs
+    lists: list[list[Input]] = []
+    everything: list[Input] = []
     for argument, value in zip(op.schema.inputs, inputs, strict=True):
-        if argument.dtype is dtypes.resource:
-            value = getattr(value, "handle", value)
-        found[argument.name] = [*map(view, value)] if argument.is_list else view(value)
         if argument.is_list:
-            found["lists"].append(found[argument.name])
+            lists.append([*map(view, value)])
+            found[argument.name] = lists[-1]
+            everything += lists[-1]
+        else:
+            is_handle = argument.dtype is dtypes.resource
+            everything.append(view(getattr(value, "handle", value) if is_handle else value))
+            found[argument.name] = everything[-1]
+    found.update(op=op, lists=lists, everything=everything)
     return found
 
 
 def check(op: Any, inputs: Sequence[Any]) -> None:
     """Raise if the inputs, one for each that the op declares, break its kernel's assumptions."""
-    # The cache must not keep an op's functions alive.
-    conditions = (_open_conditions if op.is_reused and not op.functions else _check_attrs)(op)
-    if conditions:
+    if conditions := about_inputs(op):
         _require(conditions, arguments(op, inputs, Input), op.name)
 
 
+def about_inputs(op: Any) -> list[assumptions.Condition]:
+    """The conditions that an op's attrs do not settle. It raises if they break any other."""
+    # The cache must not keep an op's functions alive.
+    return (_check_attrs_once if op.is_reused and not op.functions else _check_attrs)(op)
+
+
 def _check_attrs(op: Any) -> list[assumptions.Condition]:
-    """Check the conditions that involve no input, and return the others."""
     attrs, conditions = op.schema.defaults | op.attrs, assumptions.about(op.name)
     settled = [each for each in conditions if attrs.keys() >= set(each.names)]
     _require(settled, attrs, op.name)
@@ -161,7 +170,7 @@ def _check_attrs(op: Any) -> list[assumptions.Condition]:
     return [each for each in conditions if each not in settled and missing.isdisjoint(each.names)]
 
 
-_open_conditions = functools.lru_cache(maxsize=512)(_check_attrs)
+_check_attrs_once = functools.lru_cache(maxsize=512)(_check_attrs)
 
 
 def _require(conditions: list[assumptions.Condition], known: dict[str, Any], op: str) -> None:
@@ -181,7 +190,7 @@ def refusal(
     shown = [
         f"{name} {_describe(known[name])}"
         for name in condition.names
-        if name not in ("op", "lists")
+        if name not in assumptions.EXTRAS
     ]
     return InvalidArgumentError("; ".join([condition.message, *shown]), op)
 

@@ -7,7 +7,6 @@ value that only a run will know.
 import contextlib
 import functools
 import itertools
-import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -47,6 +46,8 @@ class _Symbol(preconditions.Input):
 
     def _sizes(self) -> Any:
         """The optimiser takes an op's inputs to suit it, and would fold a plain Shape of one."""
+        if self.dtype.category == "opaque":
+            raise preconditions.NotKnownYet
         raised = ops.StridedSlice(self.given, [0], [0], [1], new_axis_mask=1)
         return ops.Shape(raised, dtypes.int64)[1:]
 
@@ -88,21 +89,26 @@ class _Symbol(preconditions.Input):
         return shapes.from_proto(data.shape_and_type[0].shape) if data.shape_and_type else None
 
 
-def _check_in_the_run(op: Op, flat: list[Output]) -> Sequence[Any]:
-    """Make the op wait for an Assert of each condition that is still open."""
+def _with_ranks(op: Op, flat: list[Output]) -> list[Any]:
+    """One value or list for each declared input. EnsureShape, unlike Assert, is stateless."""
     lengths, remaining = iter(op.lengths), iter(flat)
     inputs: list[Any] = [
         [*itertools.islice(remaining, next(lengths))] if each.is_list else next(remaining)
         for each in op.schema.inputs
     ]
-    # This is stateless and tells later ops the rank, where an Assert is and does neither.
     for at, rank in assumptions.ranks_of(op.name).items():
         value = inputs[at]
-        if rank.isdigit() and type(value) is Output and value.shape is None:
-            is_handle = value.dtype is dtypes.resource
-            inputs[at] = value if is_handle else ops.EnsureShape(value, [None] * int(rank))
+        is_open = type(value) is Output and value.shape is None
+        if is_open and rank.isdigit() and value.dtype.category != "opaque":
+            inputs[at] = ops.EnsureShape(value, [None] * int(rank))
+    return inputs
+
+
+def _check_in_the_run(op: Op, flat: list[Any]) -> Sequence[Any]:
+    """Make the op wait for an Assert of each condition that is still open."""
+    inputs = _with_ranks(op, flat)
     known, asserts = preconditions.arguments(op, inputs, _Symbol), []
-    for condition in assumptions.about(op.name):
+    for condition in preconditions.about_inputs(op) + assumptions.about_node(op.name):
         with contextlib.suppress(preconditions.NotKnownYet):
             holds = condition.holds(*map(known.get, condition.names))
             if type(holds) is Output:
@@ -112,10 +118,8 @@ def _check_in_the_run(op: Op, flat: list[Output]) -> Sequence[Any]:
     flat = flatten(tuple(inputs))
     if asserts:
         # Shape inference reads integers, and exports follow handles, so prefer another input.
-        at = min(
-            range(len(flat)),
-            key=lambda at: (flat[at].dtype is dtypes.resource, flat[at].dtype.is_integer),
-        )
+        costs = [(each.dtype.category == "opaque", each.dtype.is_integer) for each in flat]
+        at = costs.index(min(costs))
         with flat[at].graph.control_dependencies(asserts):
             flat[at] = ops.Identity(flat[at])
     return flat
@@ -127,7 +131,5 @@ _SAFEGUARDS = {**dict.fromkeys(READING_FILES, _read_each_time), "LogicalNot": _k
 @functools.lru_cache(maxsize=4096)
 def safeguard_for(name: str) -> Safeguard | None:
     """The safeguard of the op with this name, if it has one."""
-    return _check_in_the_run if assumptions.about(name) else _SAFEGUARDS.get(name)
-
-
-SAFEGUARDS = types.SimpleNamespace(get=safeguard_for)
+    is_checked = assumptions.about(name) or assumptions.about_node(name)
+    return _check_in_the_run if is_checked else _SAFEGUARDS.get(name)

@@ -87,7 +87,7 @@ def pass_info() -> Any:
 
 
 def metric(kind: str, **options: Any) -> Any:
-    options |= {"buckets": [1, 2]} if kind == "Sampler" else {}
+    options |= {"buckets": tfc.monitoring.ExponentialBuckets(1, 2, 3)} if kind == "Sampler" else {}
     return getattr(tfc.monitoring, kind)(f"/fuzz/m{next(_serials)}", "", **options)
 
 

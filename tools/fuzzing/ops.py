@@ -130,10 +130,11 @@ def explore(name: str, random: random.Random, options: argparse.Namespace) -> It
             last_error = number
         if is_new or (error and random.random() < 0.1):
             kept[outcome] = call, message
-        if options.traced and (is_new or random.random() < 0.1):
-            for known in random.sample([*KNOWLEDGE], 2):
-                runs = is_new and (error is not None or len(accepted) < 4)
-                yield f"traced({known!r}, {runs}, ops.{name}, {arguments})"
+        if options.traced and (is_new or random.random() < 0.5):
+            # Shape inference trusts constants most, and a run takes far longer than a trace.
+            known = "values" if random.random() < 0.6 else random.choice([*KNOWLEDGE])
+            runs = is_new and (error is not None or len(accepted) < 4)
+            yield f"traced({known!r}, {runs}, ops.{name}, {arguments})"
 
 
 def targets() -> dict[str, Any]:

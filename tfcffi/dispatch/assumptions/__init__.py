@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tfcffi.core import registry
-from tfcffi.dispatch.assumptions import amounts, datasets, images, numbers, ranks, sparse
-from tfcffi.dispatch.assumptions.rows import every
+from tfcffi.dispatch.assumptions import amounts, datasets, images, nodes, numbers, ranks, sparse
+from tfcffi.dispatch.assumptions.rows import Row, every
 from tfcffi.errors import NotFoundError
 
 
@@ -25,6 +25,9 @@ class Condition(NamedTuple):
     holds: Callable[..., Any]
     names: tuple[str, ...]
 
+
+EXTRAS = "op", "lists", "everything"
+"""A condition can also ask for the Op, its list inputs, and all its inputs in one flat list."""
 
 _ROWS = [*amounts.ROWS, *datasets.ROWS, *images.ROWS, *numbers.ROWS, *sparse.ROWS]
 
@@ -56,20 +59,30 @@ def ranks_of(name: str) -> dict[int, str]:
     return {at: rank for row in rows for at, rank in enumerate(row) if rank != "."}
 
 
-@functools.lru_cache(maxsize=4096)
-def about(name: str) -> list[Condition]:
-    """The conditions for the op with this name. Each may rely on those before it."""
-    rows = [row for row in _ROWS if _is_among(name, row[0])]
+def _conditions(name: str, rows: list[Row], ranked: dict[int, str]) -> list[Condition]:
+    rows = [row for row in rows if _is_among(name, row[0])]
+    if not (rows or ranked):
+        return []
     try:
-        schema = registry.schema(name) if rows or ranks_of(name) else None
+        schema = registry.schema(name)
     except NotFoundError:  # It is a function's name.
         return []
-    if schema is None:
-        return []
-    found = [_rank_condition(schema, *each) for each in ranks_of(name).items()]
-    has = {"op", "lists", *schema.attr_defs, *(each.name for each in schema.inputs)}
+    found = [_rank_condition(schema, *each) for each in ranked.items()]
+    has = {*EXTRAS, *schema.attr_defs, *(each.name for each in schema.inputs)}
     for _, message, holds in rows:
         names = holds.__code__.co_varnames[: holds.__code__.co_argcount]
         if has.issuperset(names):
             found.append(Condition(message, holds, names))
     return found
+
+
+@functools.lru_cache(maxsize=4096)
+def about(name: str) -> list[Condition]:
+    """The conditions for the op with this name. Each may rely on those before it."""
+    return _conditions(name, _ROWS, ranks_of(name))
+
+
+@functools.lru_cache(maxsize=4096)
+def about_node(name: str) -> list[Condition]:
+    """The further conditions for that op in a graph."""
+    return _conditions(name, nodes.ROWS, {})

@@ -71,6 +71,11 @@ def _keys_are_described(op: Any) -> bool:
     return all(len(attrs[each]) == len(attrs[f"{each.split('_')[0]}_keys"]) for each in lists)
 
 
+def _keys_differ(batch_index: Any) -> Any:
+    keys = batch_index.values[::3]
+    return (keys[:, None] == keys).astype("int64").sum() == batch_index.size(0)
+
+
 ROWS: list[Row] = [
     (
         "*MapDataset *MapDatasetV2 *MapAndBatchDataset *FilterDataset *InterleaveDataset "
@@ -129,4 +134,5 @@ ROWS: list[Row] = [
         "f must start by taking the dtypes of an element",
         _takes_elements,
     ),
+    ("Unbatch", "The keys in batch_index must differ", _keys_differ),
 ]

@@ -44,6 +44,18 @@ def _can_be_drawn(rate: Any, dtype: Any) -> Any:
     return ((rates <= float(largest)) | (rates == np.inf)).all()
 
 
+def _row_fits(resource: Any, indices: Any, updates: Any) -> Any:
+    if indices.shape or updates.shape == ():
+        return True
+    is_row = updates.count * resource.held.size(0) == resource.held.count
+    return (indices.rank > 0) | (updates.rank == 0) | is_row
+
+
+def _has_no_strings(op: Any, everything: list[Any]) -> bool:
+    is_for_the_host = any(each.dtype is dtypes.string for each in op.schema.inputs)
+    return is_for_the_host or all(each.dtype is not dtypes.string for each in everything)
+
+
 ROWS: list[Row] = [
     ("AudioSpectrogram", "window_size must be positive", lambda window_size: window_size > 0),
     ("ConjugateTranspose", "x must be numeric", lambda x: (x.dtype or dtypes.float32).is_numeric),
@@ -115,6 +127,19 @@ ROWS: list[Row] = [
     ),
     *before(
         22,
+        ("NearestNeighbors", "k cannot be negative", lambda k: k.at_least(0)),
+        (
+            "ResourceScatter*",
+            "For one index, updates must be a scalar or a row of the variable",
+            _row_fits,
+        ),
+        ("TensorArraySplitV*", "lengths cannot be negative", lambda lengths: lengths.at_least(0)),
+        ("Xla*", "XLA takes no strings", _has_no_strings),
+        (
+            "XlaCallModule",
+            "Sout must have a shape for each of Tout",
+            lambda Sout, Tout: len(Sout) == len(Tout),
+        ),
         (
             "TensorListScatterIntoExistingList",
             "indices cannot be negative",

@@ -3,17 +3,15 @@
 import functools
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from tfcffi.capi.library import release
 
 Row = tuple[str, str, Callable[..., Any]]
 """The names of ops, a message, and a condition whose parameters name inputs and attrs."""
 
-_Row = TypeVar("_Row")
 
-
-def before(minor: int, *rows: _Row) -> tuple[_Row, ...]:
+def before(minor: int, *rows: Any) -> tuple[Any, ...]:
     """Rows for kernels that check for themselves from release 2.`minor` on."""
     return rows if release() < (2, minor) else ()
 

@@ -85,6 +85,11 @@ ROWS: list[Row] = [
         "dense_shape cannot be negative",
         lambda dense_shape: dense_shape.at_least(0),
     ),
+    (
+        "SparseCross*",
+        "shapes cannot be negative",
+        lambda shapes: every(each.at_least(0) for each in shapes),
+    ),
     *before(
         22,
         (
