@@ -89,6 +89,9 @@ EAGER_CALLS = [
     "XlaRngBitGenerator(c(1), c([0] * 3, 'uint64'), q(<1|2**62>, 8))",
 ]
 if release() < (2, 22):
+    EAGER_CALLS += [
+        "TensorArraySplitV3(ops.TensorArrayV3(2, 'float32')[0], f(2), q(<1, 1|4, -2>), f())",
+    ]
     CALLS += [
         "AvgPoolGrad(i(1, 1<, 1, 1|>), f(1, 1, 1, 1), [1] * 4, [1] * 4, 'SAME')",
         f"Conv2DBackpropInput(i(<1, 1|4, 4>), f(1, 1, 1, 1), {_CONV})",
@@ -104,7 +107,6 @@ if release() < (2, 22):
         "'qint8'), f(), c(0), 'float32', 'SAME', -9, 9)",
         "NearestNeighbors(f(2, 2), f(2, 2), q(<1|-1>)[0])",
         "ResourceScatterUpdate(variable(2, 3), c(1), f(<3|4>))",
-        "TensorArraySplitV3(ops.TensorArrayV3(2, 'float32')[0], f(2), q(<1, 1|4, -2>), f())",
         "XlaOptimizationBarrier([c([], <'float32'|'string'>)])",
         "TensorScatterAdd(f(2), c([[0]]), f(<1|>))",
         "UnicodeDecodeWithOffsets(c(['a']), 'UTF-8', Tsplits=<'int64'|'int32'>)",

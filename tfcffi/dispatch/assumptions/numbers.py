@@ -125,6 +125,11 @@ ROWS: list[Row] = [
         "subgraph_key cannot be empty",
         lambda subgraph_key: subgraph_key.count > 0,
     ),
+    (
+        "XlaCallModule",
+        "Sout must have a shape for each of Tout",
+        lambda Sout, Tout: len(Sout) == len(Tout),
+    ),
     *before(
         22,
         ("NearestNeighbors", "k cannot be negative", lambda k: k.at_least(0)),
@@ -135,11 +140,6 @@ ROWS: list[Row] = [
         ),
         ("TensorArraySplitV*", "lengths cannot be negative", lambda lengths: lengths.at_least(0)),
         ("Xla*", "XLA takes no strings", _has_no_strings),
-        (
-            "XlaCallModule",
-            "Sout must have a shape for each of Tout",
-            lambda Sout, Tout: len(Sout) == len(Tout),
-        ),
         (
             "TensorListScatterIntoExistingList",
             "indices cannot be negative",
