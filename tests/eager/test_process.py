@@ -73,6 +73,26 @@ def test_fork_before_first_use_works():
     )
 
 
+@pytest.mark.parametrize("run", ["tfc.function(product)()", "tfc.Session(graph).run(output)"])
+def test_child_forked_after_a_graph_was_built_can_fold_constants(run):
+    code = f"""
+        import os, signal
+
+        def product():
+            ones = ops.Const(np.ones((4, 1), "f4"), "float32")
+            return ops.SparseMatMul(ones, ones, False, True, True, True)
+
+        graph = tfc.Graph()
+        with graph.as_default():
+            output = product() + 0
+        if not (child := os.fork()):
+            signal.alarm(60)
+            os._exit(int({run}.sum()))
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        """
+    assert run_python(code).stdout == "16\n"
+
+
 @pytest.mark.parametrize("block", ["tfc.Context(asynchronous=True)", "tfc.Executor(True)"])
 def test_exit_finishes_pending_work(block, tmp_path):
     code = f"""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from tfcffi.capi.library import native
 from tfcffi.errors import FailedPreconditionError
 
-_started = False
+_started = _inherited = False
 _exit_hooks: list[Callable[[], object]] = []
 
 
@@ -21,6 +21,11 @@ def start_runtime() -> None:
 def is_forked() -> bool:
     """Whether this process is a fork of one that had started the runtime."""
     return bool(native.tfcffi_forked)
+
+
+def is_inherited() -> bool:
+    """Whether this process is a fork of one that had loaded the library, started or not."""
+    return _inherited
 
 
 def refuse_after_fork() -> None:
@@ -39,6 +44,8 @@ def before_exit(hook: Callable[[], object], last: bool = False) -> None:
 
 
 def _after_fork() -> None:
+    global _inherited
+    _inherited = True
     if _started:
         native.tfcffi_forked = native.tfcffi_freeing_stopped = True
 

@@ -4,6 +4,7 @@ import operator
 from typing import Any
 
 from tfcffi import protos
+from tfcffi.capi import process
 from tfcffi.errors import InvalidArgumentError
 
 # The runtime aborts when it cannot start the threads that it is asked for.
@@ -25,20 +26,27 @@ def config_bytes(
     soft_placement: bool | None = None,
 ) -> bytes:
     """`config`, with the other arguments in it where they are given, checked and serialised."""
-    if config is cpu_devices is intra_op_threads is inter_op_threads is soft_placement is None:
+    given = config, cpu_devices, intra_op_threads, inter_op_threads, soft_placement
+    if all(each is None for each in given) and not process.is_inherited():
         return b""
     proto = protos.parse(b"" if config is None else config, "ConfigProto")
     if cpu_devices is None:
         cpu_devices = proto.device_count.get("CPU")
     if cpu_devices is not None:
         proto.device_count["CPU"] = _within("cpu_devices", cpu_devices, 1, MOST_CPU_DEVICES)
-    for name, given, least in (
+    for name, asked, least in (
         ("intra_op", intra_op_threads, 0),
         ("inter_op", inter_op_threads, -1),
     ):
         field = f"{name}_parallelism_threads"
-        threads = getattr(proto, field) if given is None else given
+        threads = getattr(proto, field) if asked is None else asked
         setattr(proto, field, _within(f"{name}_threads", threads, least, MOST_THREADS))
     if soft_placement is not None:
         proto.allow_soft_placement = bool(soft_placement)
+    if process.is_inherited():
+        # Any graph starts the thread that this pass folds constants on, and a fork loses it.
+        # Grappler folds them on threads of its own.
+        options = proto.graph_options.optimizer_options
+        options.do_common_subexpression_elimination |= options.opt_level != options.L0
+        options.opt_level, options.do_constant_folding = options.L0, False
     return protos.serialize(proto, "ConfigProto")
