@@ -122,3 +122,11 @@ def test_a_relative_path_is_not_taken_for_an_absolute_one(posix, path):
     for function in (fs.stat, fs.read, ops.ReadFile):
         with pytest.raises(errors.InvalidArgumentError, match=":///"):
             function(uri)
+
+
+def test_a_link_to_itself_does_not_fail_its_directory(posix, tmp_path):
+    (tmp_path / "d").mkdir()
+    (tmp_path / "d/loop").symlink_to("loop")
+    assert ops.MatchingFiles(f"{posix}/d/*").numpy().tolist() == [f"{posix}/d/loop".encode()]
+    fs.rmtree(f"{posix}/d")
+    assert not os.listdir(tmp_path)

@@ -1,12 +1,13 @@
 """What drafts are called, and how to tell those of dead writers from those of live ones.
 
-A local draft is locked for as long as its writer lives. Locks may not reach other machines, and
-remote storage has none, so there only age tells.
+A local draft is locked for as long as its writer lives, and its name says where that lock can be
+seen. Remote storage has no locks, so a draft's name there has its date.
 """
 
 import contextlib
 import fcntl
 import functools
+import itertools
 import os
 import re
 import time
@@ -17,15 +18,17 @@ from tfcffi.core.caching import remember
 
 DRAFT_PREFIX = ".tfcffi-draft-"
 LONGEST_WRITE_SECONDS = 24 * 3600
-_DATED = re.compile(rf"{re.escape(DRAFT_PREFIX)}\w+-([0-9]+)-\w+")
-# Looking for dead drafts takes at most this share of a program's time.
-_SWEEPING_SHARE = 0.01
+_LOCKED = re.compile(rf"{re.escape(DRAFT_PREFIX)}([0-9a-f]{{8}}\.[0-9]+)-[0-9a-f]{{16}}")
+_DATED = re.compile(rf"{re.escape(DRAFT_PREFIX)}([0-9]+)-[0-9a-f]{{16}}")
+# Looking for dead drafts takes at most this share of a program's time, over this many seconds.
+_SWEEPING_SHARE, _SWEEPING_PERIOD = 0.01, 1.0
+_MOST_NAMES_SWEPT = 2000
 _next_sweeps: dict[str, float] = {}
+_paid_off = 0.0  # When the time that all sweeps have taken will be back within its share.
 
 
 @functools.cache
-def _this_machine() -> str:
-    """Processes that agree on this share a kernel, and so see each other's locks."""
+def _this_boot() -> str:
     try:
         with open("/proc/sys/kernel/random/boot_id", "rb") as file:
             return file.read(8).decode()
@@ -33,14 +36,23 @@ def _this_machine() -> str:
         return os.urandom(4).hex()
 
 
-def draft_beside(path: str) -> str:
-    """An unused name in the same directory as `path`."""
-    directory = path[: path.rfind("/") + 1]
-    return f"{directory}{DRAFT_PREFIX}{_this_machine()}-{int(time.time())}-{os.urandom(8).hex()}"
+def _reach_of_locks(directory: str) -> str:
+    """Writers see each other's locks if they share a kernel, and one mount of the storage."""
+    return f"{_this_boot()}.{os.stat(directory).st_dev}"
+
+
+def locked_draft_in(directory: str) -> str:
+    """An unused name in a local directory that ends in a slash. Its writer must `lock` it."""
+    return f"{directory}{DRAFT_PREFIX}{_reach_of_locks(directory)}-{os.urandom(8).hex()}"
+
+
+def dated_draft_beside(path: str) -> str:
+    """An unused name in the same directory as `path`, for a writer that takes no lock."""
+    return f"{path[: path.rfind('/') + 1]}{DRAFT_PREFIX}{int(time.time())}-{os.urandom(8).hex()}"
 
 
 def is_expired(name: str) -> bool:
-    """Whether this names a draft that was begun too long ago to be finished."""
+    """Whether this names a dated draft that was begun too long ago to be finished."""
     dated = _DATED.fullmatch(name)
     return dated is not None and time.time() - int(dated[1]) > LONGEST_WRITE_SECONDS
 
@@ -63,19 +75,24 @@ def unlock(descriptor: int) -> None:
 
 
 def now_and_then(sweep: Callable[[str], None], directory: str) -> None:
-    """Sweep a directory, unless that was done too recently for what it cost."""
+    """Sweep a directory, unless its sweeps, or those of all directories, have had their share."""
+    global _paid_off
     start = time.monotonic()
-    if start >= _next_sweeps.get(directory, 0):
+    if start >= _next_sweeps.get(directory, 0) and start + _SWEEPING_PERIOD >= _paid_off:
         with contextlib.suppress(Exception):  # Tidying must not fail a write.
             sweep(directory)
-        due = start + (time.monotonic() - start) / _SWEEPING_SHARE
-        remember(_next_sweeps, directory, due, 4096)
+        rest = (time.monotonic() - start) / _SWEEPING_SHARE
+        _paid_off = max(_paid_off, start) + rest
+        # Twice as long, so that one busy directory leaves some of the share to the others.
+        remember(_next_sweeps, directory, start + 2 * rest, 4096)
 
 
 def sweep_local(directory: str) -> None:
     """Remove the drafts that dead writers left in a local directory."""
-    for name in os.listdir(directory):
-        if name.startswith(DRAFT_PREFIX):
+    with os.scandir(directory) as entries:
+        names = [entry.name for entry in itertools.islice(entries, _MOST_NAMES_SWEPT)]
+    for name in names:
+        if name.startswith(DRAFT_PREFIX) and (_LOCKED.fullmatch(name) or is_expired(name)):
             with contextlib.suppress(OSError):
                 _remove_if_dead(directory, name)
 
@@ -88,8 +105,9 @@ def _remove_if_dead(directory: str, name: str) -> None:
     try:
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
         found = os.fstat(descriptor)
-        is_idle = time.time() - found.st_mtime > LONGEST_WRITE_SECONDS
-        if is_idle or name.startswith(f"{DRAFT_PREFIX}{_this_machine()}-"):
+        # Not mtime, which an export copies from the model that it replaces.
+        is_idle = time.time() - found.st_ctime > LONGEST_WRITE_SECONDS
+        if is_idle or name.startswith(f"{DRAFT_PREFIX}{_reach_of_locks(directory)}-"):
             (shutil.rmtree if S_ISDIR(found.st_mode) else os.remove)(path)
     finally:
         unlock(descriptor)

@@ -8,7 +8,7 @@ import stat
 from collections.abc import Iterator
 
 from tfcffi.capi import process
-from tfcffi.core.draft_names import draft_beside, lock, now_and_then, sweep_local, unlock
+from tfcffi.core.draft_names import lock, locked_draft_in, now_and_then, sweep_local, unlock
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND
 # The process that each unpublished draft belongs to, by name.
@@ -48,10 +48,11 @@ class Draft:
             return
         if old and not os.access(path, os.W_OK, effective_ids=True):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
-        now_and_then(sweep_local, self._target[: self._target.rfind("/") + 1])
+        directory = self._target[: self._target.rfind("/") + 1]
+        now_and_then(sweep_local, directory)
         try:
             while True:
-                self.name, self._pending = draft_beside(self._target), True
+                self.name, self._pending = locked_draft_in(directory), True
                 _unfinished[self.name] = os.getpid()
                 # A private file's draft is private from its first moment.
                 descriptor = os.open(self.name, _CREATE, old.st_mode & 0o777 if old else 0o666)
@@ -100,9 +101,10 @@ def draft_folder(beside: str) -> Iterator[str]:
     """A new folder in the same directory as a path. What has its name at the end is deleted."""
     import shutil
 
-    now_and_then(sweep_local, os.path.dirname(beside))
+    directory = beside[: beside.rfind("/") + 1]
+    now_and_then(sweep_local, directory)
     while True:
-        name = draft_beside(beside)
+        name = locked_draft_in(directory)
         with contextlib.ExitStack() as stack:
             stack.callback(shutil.rmtree, name, ignore_errors=True)
             os.mkdir(name)

@@ -18,6 +18,11 @@ from tfcffi.fs.storage import Storage
 from tfcffi.fs.writers import LocalWriter, Writer
 
 
+def _is_directory(entry: os.DirEntry[str]) -> bool:
+    """A link that cannot be followed must not fail the listing of its directory."""
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+
+
 class LocalStorage(Storage):
     """The POSIX plugin: fsspec's LocalFileSystem, or the part of it below `root`."""
 
@@ -42,7 +47,7 @@ class LocalStorage(Storage):
 
     def children(self, path: str) -> dict[str, bool]:
         with os.scandir(self._root + path) as entries:
-            return {entry.name: entry.is_dir() for entry in entries}
+            return {entry.name: _is_directory(entry) for entry in entries}
 
     def names(self, path: str) -> list[str]:
         return os.listdir(self._root + path)

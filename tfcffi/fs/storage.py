@@ -6,7 +6,7 @@ import posixpath
 import stat
 from collections.abc import Iterator
 
-from tfcffi.core.draft_names import draft_beside, is_expired, now_and_then
+from tfcffi.core.draft_names import dated_draft_beside, is_expired, now_and_then
 from tfcffi.errors import AlreadyExistsError, FailedPreconditionError
 from tfcffi.fs import stalls, wrappers
 from tfcffi.fs.entries import Entry
@@ -68,7 +68,7 @@ class Storage(ReadableStorage):
 
     def _new_draft(self, path: str) -> str:
         now_and_then(self._sweep, self.uri(posixpath.dirname(path)))
-        return draft_beside(path)
+        return dated_draft_beside(path)
 
     def _sweep(self, uri: str) -> None:
         directory = self.path(uri)

@@ -18,7 +18,12 @@ from typing import Any
 
 from tfcffi import ops
 from tfcffi.core import files, uris
-from tfcffi.core.draft_names import LONGEST_WRITE_SECONDS, draft_beside, is_expired, now_and_then
+from tfcffi.core.draft_names import (
+    LONGEST_WRITE_SECONDS,
+    dated_draft_beside,
+    is_expired,
+    now_and_then,
+)
 from tfcffi.core.drafts import draft_folder
 from tfcffi.dispatch import scope
 from tfcffi.eager.scope import outermost
@@ -99,7 +104,7 @@ def _move(source: str, prefix: str, shards: int) -> None:
 def _write_remote(prefix: str, tensors: Mapping[str, Any], shards: int) -> None:
     now_and_then(_sweep_remote, uris.parent(prefix))
     if shards > 1:
-        drafts = draft_beside(prefix)
+        drafts = dated_draft_beside(prefix)
         files.makedirs(drafts)
         try:
             # Merging writes the index in place, which remote storage does in one step.
