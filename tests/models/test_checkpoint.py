@@ -170,6 +170,15 @@ def test_keys_stay_known_after_close(prefix):
     with Checkpoint(prefix) as checkpoint:
         assert [checkpoint.get(key) for key in ("", "a\0", "\ud800", 3)] == [None] * 4
     assert (list(checkpoint), checkpoint.specs["a"].shape) == (["a", "b"], (2,))
+    assert checkpoint.get("nope") is None
+
+
+def test_an_index_that_is_cut_short_while_open_loses_no_key_silently(tmp_path):
+    values = {f"{index}{'k' * 3000}": index for index in range(300)}
+    with Checkpoint(Checkpoint.save(tmp_path / "c", values)) as checkpoint:
+        os.truncate(tmp_path / "c.index", 100)
+        with pytest.raises(errors.DataLossError, match="was overwritten while it was open"):
+            list(checkpoint)
 
 
 def test_use_after_close_raises(prefix):

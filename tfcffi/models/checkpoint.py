@@ -64,8 +64,11 @@ class Checkpoint(Closeable, Mapping[str, Array]):
         return key in (self._specs or self._all_specs())
 
     def __getitem__(self, key: str) -> Array:
-        array = (self._reader or self._open_reader()).array(key)
+        reader = self._reader
+        array = reader.array(key) if reader else None
         if array is None:
+            if key in self:
+                self._open_reader()
             hint = suggestion(str(key), self)
             raise KeyError(f"{self.prefix} has no {key!r}.{hint} Its keys: {listing(self)}")
         return array
@@ -73,7 +76,7 @@ class Checkpoint(Closeable, Mapping[str, Array]):
     def close(self) -> None:
         """Let go of its files. The keys and `specs` stay known."""
         try:
-            if self._reader:
+            with contextlib.suppress(Error):  # It is closed already, or has lost its keys.
                 self._all_specs()
         finally:
             self._reader = self._pointer = None
@@ -161,4 +164,7 @@ class Checkpoint(Closeable, Mapping[str, Array]):
     __hash__ = object.__hash__
 
     def __repr__(self) -> str:
-        return f"<{'closed ' * self.closed}Checkpoint {self.prefix!r} with {len(self)} values>"
+        count = ""
+        with contextlib.suppress(Error):
+            count = f" with {len(self)} values"
+        return f"<{'closed ' * self.closed}Checkpoint {self.prefix!r}{count}>"

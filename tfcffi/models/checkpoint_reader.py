@@ -17,7 +17,7 @@ from tfcffi.capi.ownership import Pointer, own
 from tfcffi.core import dtypes, files, host_tensors, uris
 from tfcffi.core.conversion import MAX_NESTING, Array
 from tfcffi.core.status import checked, shim_exception
-from tfcffi.errors import DTypeError, Error, ResourceExhaustedError
+from tfcffi.errors import DataLossError, DTypeError, Error, ResourceExhaustedError
 from tfcffi.graph.spec import Spec
 from tfcffi.models.checkpoint_files import FILLER, literal_prefix
 from tfcffi.models.paths import blame, revision_of
@@ -50,7 +50,7 @@ class Reader:
         literal = os.fsencode(literal_prefix(prefix, self))
         # A save may replace the files while they are being opened.
         for retries_left in reversed(range(_MOST_OPENINGS)):
-            revision = revision_of(index)
+            revision = self._revision = revision_of(index)
             try:
                 self.pointer = self._wait(_open, literal)
             except Error as error:
@@ -87,6 +87,10 @@ class Reader:
             keys, layouts = list[str](), list[bytes]()
             if not self._wait(self._call, _list, keys, layouts):
                 raise ResourceExhaustedError(f"Out of memory for the keys of {self._prefix}")
+            # Keys go missing if they hold a NUL, or if the index no longer reads as it did.
+            is_short = len(keys) < lib.TF_CheckpointReaderSize(self.pointer)
+            if is_short and revision_of(f"{self._prefix}.index") != self._revision:
+                raise DataLossError(f"{self._prefix}.index was overwritten while it was open")
             specs = dict(zip(keys, map(_spec, layouts), strict=True))
             for filler in itertools.count():
                 if not specs.pop(f"{FILLER}{filler}", None):
@@ -98,8 +102,10 @@ class Reader:
         """The dtype and shape of one value, if there is such a key."""
         if self._specs is not None:
             return self._specs.get(key)  # type: ignore[call-overload, no-any-return]
-        if not isinstance(key, str) or "\0" in key or key.startswith(FILLER):
+        if not isinstance(key, str) or "\0" in key:
             return None
+        if key.startswith(FILLER):
+            return self.specs().get(key)
         layouts: list[bytes] = []
         with contextlib.suppress(UnicodeEncodeError):
             self._wait(self._call, _describe, os.fsencode(key), layouts)
