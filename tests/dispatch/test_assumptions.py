@@ -25,7 +25,7 @@ SCRIPT = """
     ragged = lambda: ops.RaggedTensorToVariant([q(0, 1, 2)], f(2), True)
     identity = lambda: ops.DenseToCSRSparseMatrix(f(2, 2), np.int64([[0, 0], [1, 1]]))
     items = lambda: ops.TensorListReserve(-1, 2, "float32")
-    add = lambda: tfc.function(lambda x, y: x + y).concrete(f(), f())
+    add = lambda dtype: tfc.function(lambda x, y: x + y).concrete(c(0, dtype), c(0, dtype))
 
     def outcome(source, known):
         name, arguments = source.split("(", 1)

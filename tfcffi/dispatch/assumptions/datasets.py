@@ -1,5 +1,6 @@
 """Datasets, and other ops that call functions or batch their inputs."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from tfcffi.core import dtypes
@@ -10,8 +11,9 @@ _PARSING = "*ParseExampleDataset ParseExampleDatasetV2"
 
 
 def _schemas(op: Any, function: Any) -> list[Any]:
-    """The signature of the function in an attr, unless that was given by name."""
-    return [each.schema for each in op.functions if each.name == function.name]
+    """The signature of the function in an attr, unless that was given by name or is generic."""
+    found = [each.schema for each in op.functions if each.name == function.name]
+    return [each for each in found if not each.attr_defs]
 
 
 def _takes(op: Any, function: Any, count: int) -> bool:
@@ -38,7 +40,7 @@ def _branches_fit(
 
 
 def _lists_outputs(op: Any, f: Any, Tout: list[Any]) -> bool:
-    return all(len(each.outputs) <= len(Tout) for each in _schemas(op, f) if not each.attr_defs)
+    return all(len(each.outputs) <= len(Tout) for each in _schemas(op, f))
 
 
 def _ranges_fit(batched_tensor: Any, batch_index: Any) -> Any:
@@ -51,17 +53,17 @@ def _reduces(op: Any, reducer: Any, inputs: list[Any]) -> bool:
     return all(
         ([x.dtype for x in each.inputs], [x.dtype for x in each.outputs]) == (wanted * 2, wanted)
         for each in _schemas(op, reducer)
-        if not each.attr_defs
     )
+
+
+def _starts_with(arguments: Sequence[Any], wanted: Sequence[Any]) -> bool:
+    return [each.dtype for each in arguments[: len(wanted)]] == [*wanted]
 
 
 def _takes_elements(op: Any, f: Any, input_dataset: Any, use_inter_op_parallelism: bool) -> bool:
     """The executor that runs a function on one thread does not check its arguments."""
-    given = [*input_dataset.element_dtypes]
     return use_inter_op_parallelism or all(
-        [x.dtype for x in each.inputs[: len(given)]] == given
-        for each in _schemas(op, f)
-        if not each.attr_defs
+        _starts_with(each.inputs, input_dataset.element_dtypes) for each in _schemas(op, f)
     )
 
 
@@ -74,6 +76,17 @@ def _keys_are_described(op: Any) -> bool:
 def _keys_differ(batch_index: Any) -> Any:
     keys = batch_index.values[::3]
     return (keys[:, None] == keys).astype("int64").sum() == batch_index.size(0)
+
+
+def _carries_state(
+    op: Any, f: Any, initial_state: list[Any], input_dataset: Any, use_inter_op_parallelism: bool
+) -> bool:
+    state = [each.dtype for each in initial_state]
+    return use_inter_op_parallelism or all(
+        _starts_with(each.inputs, [*state, *input_dataset.element_dtypes])
+        and _starts_with(each.outputs, state)
+        for each in _schemas(op, f)
+    )
 
 
 ROWS: list[Row] = [
@@ -119,12 +132,12 @@ ROWS: list[Row] = [
         lambda batch_index: batch_index.size(1) == 3,
     ),
     ("Unbatch", "The ranges in batch_index must fit in batched_tensor", _ranges_fit),
+    ("Unbatch", "The keys in batch_index must differ", _keys_differ),
     (
         "XlaLaunchV2",
         "Tresults must be the dtypes of the function's outputs",
         lambda op, function, Tresults: all(
-            each.attr_defs or [x.dtype for x in each.outputs] == Tresults
-            for each in _schemas(op, function)
+            [x.dtype for x in each.outputs] == Tresults for each in _schemas(op, function)
         ),
     ),
     ("XlaReduce", _REDUCER, lambda op, reducer, input: _reduces(op, reducer, [input])),
@@ -134,5 +147,9 @@ ROWS: list[Row] = [
         "f must start by taking the dtypes of an element",
         _takes_elements,
     ),
-    ("Unbatch", "The keys in batch_index must differ", _keys_differ),
+    (
+        "ReduceDataset",
+        "f must take the dtypes of the state and an element, and give those of the state",
+        _carries_state,
+    ),
 ]

@@ -30,7 +30,8 @@ def _equation_fits(a: Any, b: Any, equation: bytes) -> Any:
 
 def _names_arguments(args: list[Any], constants: list[int], resources: list[int]) -> bool:
     handles = [at for at, each in enumerate(args) if each.dtype is dtypes.resource]
-    return set(resources) <= set(handles) and set(constants) <= set(range(len(args)))
+    are_distinct = len({*constants, *resources}) == len(constants) + len(resources)
+    return are_distinct and {*resources} <= {*handles} and {*constants} <= {*range(len(args))}
 
 
 def _updates_fit(indices: Any, updates: Any) -> Any:
@@ -110,7 +111,7 @@ ROWS: list[Row] = [
     ("XlaEinsum", "equation must have a letter for each axis", _equation_fits),
     (
         "XlaLaunchV2",
-        "constants must be positions in args, and resources those of its resources",
+        "constants must be distinct positions in args, and resources those of its resources",
         _names_arguments,
     ),
     (
@@ -130,8 +131,18 @@ ROWS: list[Row] = [
         "Sout must have a shape for each of Tout",
         lambda Sout, Tout: len(Sout) == len(Tout),
     ),
+    (
+        "TridiagonalSolve",
+        "With perturb_singular, rhs must have a column",
+        lambda rhs, perturb_singular: not perturb_singular or rhs.size(-1) > 0,
+    ),
     *before(
         22,
+        (
+            "BlockLSTM*",
+            "seq_len_max must be from 0 to the length of x",
+            lambda seq_len_max, x: seq_len_max.at_least(0) & (seq_len_max.item(0) <= x.size(0)),
+        ),
         ("NearestNeighbors", "k cannot be negative", lambda k: k.at_least(0)),
         (
             "ResourceScatter*",

@@ -37,6 +37,7 @@ ROWS = [
     *before(
         22,
         ("AvgPoolGrad", "1 4"),
+        ("BlockLSTMGrad*", "0 3 2 2 2 1 1 1 1 3 3 3 3 3 3 3 3 3"),
         ("XlaSvd", "2+"),
         ("AvgPool3DGrad", "1 5"),
         ("Conv2D DepthwiseConv2dNative", "4 4"),
