@@ -92,8 +92,7 @@ class Call:
         needs = Needs(ends, feeds)
         if session._is_strict:
             needs.require_among(session.devices())
-        waits = needs.waits or bool(session._target)
-        self._can_block = waits or needs.loops or needs.uses_files
+        self._can_block = needs.waits or needs.loops or needs.uses_files or bool(session._target)
         self._tripwire = None
         if not partial and (needs.waits or needs.loops):
             self._tripwire = self._state.tripwire(session.graph, ends)
@@ -115,9 +114,11 @@ class Call:
         self._given_options = options
         self._usual_options = self._options = new_buffer(options) if options else _NULL
         # A run on the calling thread cannot time out.
-        is_free = not (options or waits or session._has_timeout)
+        is_free = not (options or needs.holds_threads or session._target or session._has_timeout)
         self._quick_options = _on_this_thread() if is_free else self._usual_options
-        if self._tripwire and session._has_one_thread:  # It would be queued behind any loop.
+        # On this thread, a loop that is one kernel would never let a tripwire start.
+        self._adapts = not (self._tripwire and needs.loops)
+        if not self._adapts and session._has_one_thread:  # It would be queued behind any loop.
             self._options = self._quick_options
 
     def __call__(self, *values: Any, metadata: Any = None) -> list[Array]:
@@ -168,7 +169,7 @@ class Call:
             if self._state.pointer is held or self._state.pointer is None:
                 raise
             return self(*values, metadata=metadata)  # Ctrl-C has replaced a session with no state.
-        if not tripwire:  # On this thread, a loop that is one kernel would never let it start.
+        if self._adapts:
             is_quick = perf_counter() - start < _QUICK_SECONDS
             self._options = self._quick_options if is_quick else self._usual_options
         if left:
