@@ -60,6 +60,8 @@ def test_an_update_gives_the_dense_values_and_leaves_earlier_reads(update, dtype
         lambda g: 1 / g,
         lambda g: g.astype(tfc.float64) * 2,
         lambda g: g.astype(tfc.int32),
+        lambda g: g.astype(tfc.float8_e5m2).astype(tfc.float32),
+        lambda g: ops.AddN([-g for _ in range(400)]),
         lambda g: g[3],
         lambda g: ops.AddN([g, -g, g * 2]),
         lambda g: g.to("CPU:0"),
@@ -99,17 +101,33 @@ def test_tapes_follow_the_gradient():
     assert_same(by_g, np.full(START.shape, 2.0))
 
 
-@pytest.mark.parametrize("is_nested", [False, True])
-def test_a_compiled_step_gives_the_same_values(is_nested):
-    table, expected = tfc.Variable(START), START - gradient_by(tfc.Variable(START)).numpy()
+def under_a_tape(step):
+    def outer():
+        with tfc.GradientTape():
+            step()
 
+    return tfc.function(outer)
+
+
+def in_a_loop(step):
+    return tfc.function(lambda: tfc.while_loop(lambda i: i < 1, lambda i: step() or i + 1, [0]))
+
+
+@pytest.mark.parametrize("form", ["python_function", "itself", "concrete"])
+@pytest.mark.parametrize("wrap", [lambda step: step, under_a_tape, in_a_loop])
+def test_a_step_that_has_been_called_can_still_be_compiled(wrap, form):
+    table, expected = tfc.Variable(START), tfc.Variable(START)
+
+    @wrap
+    @tfc.function
     def step():
         table.assign_sub(gradient_by(table))
 
-    if is_nested:
-        step = tfc.function(step)
-        step.concrete()
-    tfc.function(step, jit_compile=True)()
+    step()
+    inner = step.concrete() if form == "concrete" else getattr(step, form, step)
+    tfc.function(inner, jit_compile=True)()
+    for _ in range(2):
+        expected.assign_sub(tfc.tensor(gradient_by(expected).numpy()))
     assert_same(table, expected, atol=1e-12)
 
 
@@ -133,6 +151,21 @@ def test_updates_from_several_threads_all_count_and_change_no_read(wrap):
     assert_same(table[:500], np.full((500, 16), 200, np.float32))
 
 
+@pytest.mark.parametrize("index", [5000, -1])
+def test_a_step_with_an_index_outside_the_table_changes_nothing(index):
+    table = tfc.Variable(START)
+
+    @tfc.function
+    def step(ids):
+        with tfc.GradientTape() as tape:
+            rows = ops.GatherV2(table, ids, 0)
+        table.assign_sub(tape.gradient(rows, table, np.ones((3, 16))))
+
+    with pytest.raises(tfc.errors.InvalidArgumentError):
+        step(np.array([1, index, 2]))
+    assert_same(table, START)
+
+
 def test_a_step_needs_no_second_table():
     run_python(
         """
@@ -145,7 +178,10 @@ def test_a_step_needs_no_second_table():
                     loss = (table[ids] ** 2).sum()
                 table.assign_sub(0.25 * tape.gradient(loss, table))
 
-            for each in (step, tfc.function(step)) * 2:
+            inner = tfc.function(step)
+            traced = tfc.function(lambda ids: inner(ids))
+            traced.concrete(np.array([1, 2]))
+            for each in (step, traced) * 2:
                 each(np.array([1, 2]))
             assert table[:3, 0].tolist() == [1, 1 / 16, 1 / 16]
 

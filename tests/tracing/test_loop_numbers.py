@@ -91,6 +91,18 @@ def test_numbers_follow_the_device_and_outlive_the_context():
     assert_same(kept.numpy(), np.int32(2))
 
 
+def test_cancelling_ends_a_loop_of_numbers():
+    manager = tfc.CancellationManager()
+
+    def step(i):
+        if i.item() == 5:
+            manager.cancel()
+        return i + 1
+
+    with pytest.raises(tfc.errors.CancelledError), manager:
+        tfc.while_loop(lambda i: i < 100, step, [0])
+
+
 def test_the_results_are_plain_tensors():
     results = tfc.while_loop(lambda i, s: i < 10, lambda i, s: (i + 1, s + 0.1), (0, 0.0))
     assert [*map(type, results)] == [tfc.Tensor] * 2

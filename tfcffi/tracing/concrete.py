@@ -21,7 +21,6 @@ class ConcreteFunction(Function):
 
     _is_random: bool
     _is_seeded: bool
-    _updates_rows: bool
     # The contexts of its captures that were open when it was traced.
     _contexts: set[Context]
     # The results' structure, and which of its leaves are values rather than None.

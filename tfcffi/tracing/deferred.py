@@ -6,12 +6,14 @@ from typing import Any
 from tfcffi.core.dtypes import DType
 from tfcffi.dispatch.scope import Scope, Settings, using
 from tfcffi.eager.context import Context, default_context
-from tfcffi.eager.scope import EagerScope
+from tfcffi.eager.scope import EagerScope, outermost
 from tfcffi.eager.tensor import Tensor
 
 # Subclasses hide these slots.
 _store_handle, _store_shape = (vars(Tensor)[name].__set__ for name in ("_handle", "_shape"))
 _lock = threading.RLock()
+PLAIN_KEY = outermost()._key
+"""The key of an eager scope with no device, executor or cancellation."""
 
 
 class Deferred(Tensor):
@@ -67,4 +69,4 @@ def _realize(value: Deferred) -> None:
 
 def is_plain(scope: Scope | None) -> bool:
     """Whether ops would run here and now, with nothing to see that one was left out."""
-    return type(scope) is EagerScope and not (scope.settings.device or scope.settings.executor)
+    return type(scope) is EagerScope and scope._key == PLAIN_KEY

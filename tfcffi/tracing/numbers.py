@@ -13,7 +13,7 @@ from tfcffi.eager.context import Context, current_context
 from tfcffi.eager.creation import from_array
 from tfcffi.eager.scope import EagerScope
 from tfcffi.eager.tensor import Tensor
-from tfcffi.tracing.deferred import Deferred, is_plain
+from tfcffi.tracing.deferred import PLAIN_KEY, Deferred, is_plain
 
 _LOWEST, _HIGHEST = -(2**31), 2**31 - 1
 # Outside these, float32 kernels overflow or flush to zero.
@@ -75,7 +75,7 @@ def _on_ints(name: str, compute: _Compute) -> Any:
             operand = other._payload
         elif (operand := _operand(self, other)) is None:
             return by_kernel(self, other)
-        if type(scope) is EagerScope and not scope.settings.device:
+        if type(scope) is EagerScope and scope._key == PLAIN_KEY:
             try:
                 result = compute(self._payload, operand)
             except ZeroDivisionError:
@@ -102,7 +102,7 @@ def _on_floats(name: str, compute: _Compute) -> Any:
             operand = other._payload
         elif (operand := _operand(self, other)) is None:
             return by_kernel(self, other)
-        if type(scope) is EagerScope and not scope.settings.device:
+        if type(scope) is EagerScope and scope._key == PLAIN_KEY:
             try:
                 result = compute(self._payload, operand)
             except ZeroDivisionError:
@@ -126,7 +126,7 @@ def _to_bool(name: str, compute: _Compute) -> Any:
             operand = other
         elif (operand := _operand(self, other)) is None:
             return by_kernel(self, other)
-        if type(scope) is not EagerScope or scope.settings.device:
+        if type(scope) is not EagerScope or scope._key != PLAIN_KEY:
             return by_kernel(self, other)
         number = _allocate(Bool)
         number._payload = compute(self._payload, operand)

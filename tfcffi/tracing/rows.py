@@ -5,6 +5,7 @@ Eagerly it is a tensor that holds the rows. A trace has the dense ops, but its u
 them, so the runtime prunes them unless something else needs them.
 """
 
+import dataclasses
 import functools
 import math
 from collections.abc import Sequence
@@ -22,13 +23,16 @@ from tfcffi.eager.tensor import Tensor
 from tfcffi.eager.variable import variable_of
 from tfcffi.tracing.deferred import Deferred, is_plain, realized
 
-# The mark says that every index is within the table, since a lookup has used it.
+# The mark says that a lookup has used the indices, so one outside the table is a mistake.
 _MARK = "_of_lookups"
 _PLACE = Op("UnsortedSegmentSum", **{_MARK: True})
 # Unlike the plain scatters these lock the variable, so updates from several threads all count.
 UPDATES = {f"Assign{how}VariableOp": f"ResourceScatterNd{how}" for how in ("Add", "Sub")}
 # The ops that keep zeros as they are: the inputs that may be the gradient, beside a scalar.
 _SCALING = {"Mul": (0, 1), "RealDiv": (0,), "Neg": (0,), "Cast": (0,)}
+# The dtypes in which rows can be placed.
+_FLOATS = {dtypes.bfloat16, dtypes.float16, dtypes.float32, dtypes.float64}
+_DTYPES = {*_FLOATS, dtypes.complex64, dtypes.complex128}
 # Below this, passes over the whole table cost less than the further ops.
 _LEAST_ELEMENTS = 2**16
 
@@ -132,11 +136,10 @@ class _RowScope(EagerScope):
                 if all(_keeps_zeros(each, gradient) for each in others):
                     values = [rows if each is gradient else each for each in inputs]
                     scaled = eager.apply(op, values)
-                    if scaled.dtype.is_floating or scaled.dtype.is_complex:
+                    if scaled.dtype in _DTYPES:
                         return _deferred(scaled, indices, gradient.shape)
                 break
-        realized(gradient)
-        return eager.apply(op, inputs, name)
+        return eager.apply(op, [*map(realized, inputs)], name)
 
     def constant(self, value: Any, dtype: DType | None, beside: Any = None) -> Any:
         return self._eager.constant(value, dtype, beside)
@@ -170,16 +173,32 @@ def _scaled(rows: Any, scalings: list[Any]) -> Any:
     return rows
 
 
-def update_in_trace(op: Op, handle: Any, gradient: Any) -> Any:
-    """Add the ops for one of `UPDATES` and return the last, or None if it must be dense."""
-    is_symbolic = hasattr(gradient, "operation") and _fits(handle, gradient)
-    if not (is_symbolic and (found := symbolic_rows(gradient))):
-        return None
-    rows, indices, scalings = found
-    if not _is_worth_it(indices, gradient.shape):
-        return None
-    rows, indices = _distinct(rows, indices, gradient.shape)
-    return _scatter(op.name, handle, _scaled(rows, scalings), indices)
+@dataclasses.dataclass
+class Updates:
+    """How a trace, with its branches and loops, applies the gradients of lookups.
+
+    XLA cannot compile an update `by_rows`, so a graph that leaves our hands has dense ones.
+    """
+
+    by_rows: bool
+    are_found: bool = False  # If not, `by_rows` has made no difference.
+
+    def add(self, op: Op, handle: Any, gradient: Any) -> Any:
+        """Add the ops for one of `UPDATES` and return the last, or None if it must be dense."""
+        is_symbolic = hasattr(gradient, "operation") and _fits(handle, gradient)
+        if not (is_symbolic and (found := symbolic_rows(gradient))):
+            return None
+        rows, indices, scalings = found
+        if not _is_worth_it(indices, gradient.shape):
+            return None
+        self.are_found = True
+        if not self.by_rows:
+            return None
+        rows, indices = _distinct(rows, indices, gradient.shape)
+        # The lookup may be pruned, and a scatter would fail only after updating the other rows.
+        inside = (indices >= 0) & (indices < gradient.shape[0])
+        ops.Assert(ops.All(inside, 0), ["An index is outside the table:", indices])
+        return _scatter(op.name, handle, _scaled(rows, scalings), indices)
 
 
 def add_rows(total: Any, gradient: Any) -> Any:

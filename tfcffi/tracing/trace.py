@@ -55,16 +55,15 @@ def _placeholder(dtype: DType, shape: Shape) -> Op:
     return Op("Placeholder", dtype=dtype, shape=shape)
 
 
-class _UncompiledScope(GraphScope):
-    """Updates only the rows that a gradient has. XLA has no kernel for part of that."""
+class _TraceScope(GraphScope):
+    """May update only the rows that a gradient has."""
 
     graph: Trace
 
     def apply(self, op: Op, inputs: Sequence[Any], name: str | None = None) -> Any:
         if op.name in rows.UPDATES:
             with scope.using(self):
-                if update := rows.update_in_trace(op, *inputs):
-                    self.graph.updates_rows = True
+                if update := self.graph.updates.add(op, *inputs):
                     return update
         return GraphScope.apply(self, op, inputs, name)
 
@@ -72,14 +71,16 @@ class _UncompiledScope(GraphScope):
 class Trace(Graph):
     """A graph that captures the values it uses from outside, and keeps effects in program order."""
 
-    def __init__(self, name: str, *, jit_compile: bool = False) -> None:
+    def __init__(
+        self, name: str, *, jit_compile: bool = False, updates: rows.Updates | None = None
+    ) -> None:
         super().__init__()
         self.name, self._jit_compile = name, jit_compile
-        self.is_in_xla: bool = jit_compile or is_tracing_for_xla()
-        self.is_random = self.is_seeded = self.updates_rows = self._is_finished = False
+        self.updates: rows.Updates = updates or current_updates() or rows.Updates(by_rows=False)
+        self.is_random = self.is_seeded = self._is_finished = False
         self.captures: list[Any] = []
         self._settings = scope.current_scope().settings._replace(device="")
-        self._builder = (GraphScope if self.is_in_xla else _UncompiledScope)(self, self._settings)
+        self._builder = _TraceScope(self, self._settings)
         self._arguments: list[Output] = []
         self._placeholders: set[Operation] = set()
         self._captured: dict[Any, Output] = {}
@@ -148,7 +149,6 @@ class Trace(Graph):
         contexts = {each.context for each in function.captures if type(each) is not Output}
         function._contexts = {each for each in contexts if not each.closed}
         function._is_random, function._is_seeded = self.is_random, self.is_seeded
-        function._updates_rows = self.updates_rows
         function._layout = nest.flatten([None] * len(outputs))[1], [True] * len(outputs)
         if self._jit_compile:
             function.set_attr("_XlaMustCompile", True)
@@ -215,7 +215,6 @@ class Trace(Graph):
         for function in op.functions:
             self.is_random |= getattr(function, "_is_random", False)
             self.is_seeded |= getattr(function, "_is_seeded", False)
-            self.updates_rows |= getattr(function, "_updates_rows", False)
         if not has_effects(op, typed):
             return
         if op.name in READS:
@@ -224,10 +223,12 @@ class Trace(Graph):
             self._last_write, self._reads = [operation], []
 
 
-def is_tracing_for_xla() -> bool:
-    """Whether ops now go to a trace that XLA will compile."""
+def current_updates() -> rows.Updates | None:
+    """Those of the graph that ops now go to, or None if they run at once."""
     graph = getattr(scope.current_scope(), "graph", None)
-    return isinstance(graph, Trace) and graph.is_in_xla
+    if isinstance(graph, Trace):
+        return graph.updates
+    return None if graph is None else rows.Updates(by_rows=False)
 
 
 def _is_at_hand(value: Any) -> bool:
@@ -241,10 +242,10 @@ def is_value(result: Any) -> bool:
 
 
 def trace(
-    function: Callable[..., Any], specs: Iterable[Spec], name: str, *, jit_compile: bool = False
+    function: Callable[..., Any], specs: Iterable[Spec], name: str, **options: Any
 ) -> ConcreteFunction:
-    """Trace `function(*inputs)` with one symbolic input for each spec."""
-    graph = Trace(name, jit_compile=jit_compile)
+    """Trace `function(*inputs)` with one symbolic input for each spec. `options` are Trace's."""
+    graph = Trace(name, **options)
     leaves, structure = nest.flatten(graph.run(function, *map(graph.argument, specs)))
     valued = [is_value(each) for each in leaves]
     outputs = [graph.value(each) for each in itertools.compress(leaves, valued)]

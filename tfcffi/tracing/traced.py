@@ -20,10 +20,13 @@ from tfcffi.graph.spec import Spec
 from tfcffi.tracing.arguments import can_refer_weakly, is_tensor_like, python_key
 from tfcffi.tracing.cache import TraceCache
 from tfcffi.tracing.concrete import ConcreteFunction
-from tfcffi.tracing.trace import is_tracing_for_xla, spec_of, trace
+from tfcffi.tracing.rows import Updates
+from tfcffi.tracing.trace import current_updates, spec_of, trace
 
 _POSITIONAL = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
 _INSTANCE_TYPES = {"self": object, "cls": type}
+# A step that applies the gradient of lookups has two traces, kept under these by `Updates.by_rows`.
+_FORMS = {False: object(), True: object()}
 
 
 class TracedFunction:
@@ -75,11 +78,11 @@ class TracedFunction:
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         if self.signature is None:
             key, inputs, _ = _identify(arguments, named)
-            concrete = self._cached(key) or self._trace(arguments, named)
+            concrete = self._cached(key, True) or self._trace(arguments, named, True)
         elif arguments and isinstance(arguments[0], self._owner):
             return self.__get__(arguments[0])(*arguments[1:], **named)
         else:
-            concrete = self._for_signature()
+            concrete = self._for_signature(True)
             inputs = checked_inputs(concrete, self._flat_for_signature(arguments, named))
         return concrete.pack(concrete.call(inputs))
 
@@ -89,16 +92,25 @@ class TracedFunction:
         With a `signature`, give none. The Function takes only the tensors, flattened.
         """
         if self.signature is None:
-            return self._cached(_identify(arguments, named)[0]) or self._trace(arguments, named)
+            key = _identify(arguments, named)[0]
+            return self._cached(key, False) or self._trace(arguments, named, False)
         if arguments and isinstance(arguments[0], self._owner):
             return self.__get__(arguments[0]).concrete(*arguments[1:], **named)  # type: ignore[no-any-return]
-        concrete = self._for_signature()
+        concrete = self._for_signature(False)
         if arguments or named:
             checked_inputs(concrete, self._flat_for_signature(arguments, named), Spec)
         return concrete
 
-    def _cached(self, key: Any) -> ConcreteFunction | None:
+    def _by_rows(self, is_call: bool) -> bool:
+        outer = current_updates()
+        return is_call and not self.jit_compile and (outer is None or outer.by_rows)
+
+    def _cached(self, key: Any, is_call: bool) -> ConcreteFunction | None:
         concrete = self._traces.get(key)
+        if concrete is None:
+            concrete = self._traces.get((_FORMS[self._by_rows(is_call)], key))
+            if concrete is not None and (outer := current_updates()):
+                outer.are_found = True
         if concrete is None or concrete._pointer is None:
             return None
         for context in concrete._contexts:
@@ -107,10 +119,11 @@ class TracedFunction:
         # Two calls in one graph would each start the same sequence of random numbers.
         if concrete._is_seeded and not (active_scope() or current_scope()).is_eager:
             return None
-        return None if concrete._updates_rows and is_tracing_for_xla() else concrete
+        return concrete
 
-    def _for_signature(self) -> ConcreteFunction:
-        return self._cached(self._signature_key) or self._trace(self.signature or (), {})
+    def _for_signature(self, is_call: bool) -> ConcreteFunction:
+        concrete = self._cached(self._signature_key, is_call)
+        return concrete or self._trace(self.signature or (), {}, is_call)
 
     def _flat_for_signature(self, arguments: Sequence[Any], named: dict[str, Any]) -> Sequence[Any]:
         specs, structure = self.signature or (), self._signature_structure
@@ -125,7 +138,9 @@ class TracedFunction:
             return arguments
         return nest.flatten_as(structure, tuple(arguments), f"The arguments of {self._name}")
 
-    def _trace(self, arguments: Sequence[Any], named: dict[str, Any]) -> ConcreteFunction:
+    def _trace(
+        self, arguments: Sequence[Any], named: dict[str, Any], is_call: bool
+    ) -> ConcreteFunction:
         key, inputs, mortal = _identify(arguments, named)
         leaves, structure = nest.flatten((tuple(arguments), named))
         names = [
@@ -141,16 +156,22 @@ class TracedFunction:
             positional, keywords = nest.pack(structure, filled)
             return self.python_function(*positional, **keywords)
 
+        updates = Updates(self._by_rows(is_call))
         concrete = trace(
             with_flat_inputs,
             [spec.named(spec.name or name) for spec, name in zip(specs, names, strict=True)],
             self._name,
             jit_compile=self.jit_compile,
+            updates=updates,
         )
+        key = key if self.signature is None else self._signature_key
+        if updates.are_found:
+            key = _FORMS[updates.by_rows], key
+            if outer := current_updates():
+                outer.are_found = True
         # A captured symbolic value is good only in the graph that is being built now.
         is_local = any(type(each) is Output for each in concrete.captures)
         if not is_local and (current_scope().is_eager or not concrete._is_seeded):
-            key = key if self.signature is None else self._signature_key
             self._traces.add(key, concrete, mortal)
         return concrete
 
