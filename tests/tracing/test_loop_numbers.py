@@ -91,6 +91,10 @@ def test_numbers_follow_the_device_and_outlive_the_context():
     assert_same(kept.numpy(), np.int32(2))
 
 
+def test_an_op_takes_thousands_of_numbers():
+    assert inside(lambda i: ops.AddN([i + 1 for _ in range(3000)]), 1).item() == 6000
+
+
 def test_cancelling_ends_a_loop_of_numbers():
     manager = tfc.CancellationManager()
 

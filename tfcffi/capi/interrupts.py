@@ -188,7 +188,8 @@ class _Job:
 
     def wait(self, gives_up: Callable[[], bool] | None = None) -> None:
         try:
-            while self._call and not self._done.acquire(True, _CHECK_SECONDS if gives_up else -1):
+            # A signal that comes just before the wait begins would not end an endless one.
+            while self._call and not self._done.acquire(True, _CHECK_SECONDS):
                 if gives_up and gives_up():
                     raise CancelledError("Ctrl-C ended the wait")
         except KeyboardInterrupt:

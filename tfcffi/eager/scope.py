@@ -96,8 +96,9 @@ class EagerScope(Scope):
 
     def _scope_of(self, inputs: Sequence[Any]) -> Scope:
         for value in inputs:
-            if type(value) is not Tensor and isinstance(value, Value):
-                return value._scope_for(self)
+            is_special = type(value) is not Tensor and isinstance(value, Value)
+            if is_special and (scope := value._scope_for(self)) is not self:
+                return scope
         return self
 
     def context(self) -> Context:
