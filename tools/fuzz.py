@@ -3,9 +3,6 @@
     python tools/fuzz.py [--seed N] [--calls N] [--extreme] [--traced] [--refusals] [TARGET ...]
 
 Each target runs in a child process with caps on memory and time, in an empty temporary folder.
-
-A "hang" of `traced('values', ...)` that does not recur in a fresh process comes from forking, which
-loses the thread that folds constants.
 """
 
 import argparse

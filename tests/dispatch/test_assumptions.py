@@ -71,5 +71,5 @@ def test_every_condition_is_what_refuses_some_call(errors):
     messages = {each.message for name in dir(ops) for each in assumptions.about(name)}
     seen = "\n".join(eager or "" for eager, *_ in errors.values())
     # A valid call of these needs a compiled module or a TFLite interpreter.
-    untested = re.compile("must have rank|^Sout|^subgraph_key")
+    untested = re.compile("^Input |^Sout|^subgraph_key")
     assert [each for each in messages if each not in seen and not untested.search(each)] == []

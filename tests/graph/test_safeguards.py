@@ -81,11 +81,13 @@ def test_constants_that_would_abort_shape_inference_raise():
         """
         import pytest
         x, image = np.ones(2, "f4"), np.ones((1, 1, 3), "u1")
+        unknown = lambda: ops.PlaceholderWithDefault([0], None)
         same = tfc.function(lambda x: x).concrete(x)
         for work, good, bad in [
             (lambda sizes: ops.SplitV(x, sizes, 0, 1), [2], 2),
             (lambda count: ops.GatherV2(x, 1, ops.Rank(x) - 1, count), 0, 3),
             (lambda index: ops.Case(index, [x], ["float32"], [same]), 0, [0, 0]),
+            (lambda rank: ops.RaggedGather([[0, 1]] * 3, x[:1], unknown(), rank), 3, 0),
             (ops.EncodePng, image, image[:0]),
         ]:
             tfc.function(lambda: work(good))()

@@ -99,7 +99,7 @@ def _with_ranks(op: Op, flat: list[Output]) -> list[Any]:
     for at, rank in assumptions.ranks_of(op.name).items():
         value = inputs[at]
         is_open = type(value) is Output and value.shape is None
-        if is_open and rank.isdigit() and value.dtype.category != "opaque":
+        if is_open and rank.isdigit() and rank != "0":
             inputs[at] = ops.EnsureShape(value, [None] * int(rank))
     return inputs
 
@@ -108,7 +108,7 @@ def _check_in_the_run(op: Op, flat: list[Any]) -> Sequence[Any]:
     """Make the op wait for an Assert of each condition that is still open."""
     inputs = _with_ranks(op, flat)
     known, asserts = preconditions.arguments(op, inputs, _Symbol), []
-    for condition in preconditions.about_inputs(op) + assumptions.about_node(op.name):
+    for condition in assumptions.about_node(op.name) + preconditions.about_inputs(op):
         with contextlib.suppress(preconditions.NotKnownYet):
             holds = condition.holds(*map(known.get, condition.names))
             if type(holds) is Output:

@@ -43,10 +43,15 @@ def _is_among(name: str, patterns: str) -> bool:
 
 def _rank_condition(schema: registry.Schema, position: int, wanted: str) -> Condition:
     argument, rank = schema.inputs[position], int(wanted[0])
-    fits = (lambda x: x.rank >= rank) if "+" in wanted else (lambda x: x.rank == rank)
-    name = schema.parameter(argument.name)
+
+    def fits(x: Any) -> Any:
+        if wanted == "0":
+            return x.count == 1
+        return x.rank >= rank if "+" in wanted else x.rank == rank
+
+    need = "hold one value" if wanted == "0" else f"have rank {wanted.replace('+', ' or more')}"
     return Condition(
-        f"Input {name!r} must have rank {wanted.replace('+', ' or more')}",
+        f"Input {schema.parameter(argument.name)!r} must {need}",
         (lambda items: every(map(fits, items))) if argument.is_list else fits,
         (argument.name,),
     )

@@ -152,4 +152,12 @@ ROWS: list[Row] = [
         "f must take the dtypes of the state and an element, and give those of the state",
         _carries_state,
     ),
+    (
+        "RebatchDatasetV2",
+        "output_types and output_shapes must describe the elements of input_dataset",
+        lambda input_dataset, output_types, output_shapes: (
+            len(output_types) == len(output_shapes)
+            and input_dataset.element_dtypes in ((), output_types)
+        ),
+    ),
 ]

@@ -129,6 +129,18 @@ ROWS: list[Row] = [
     *before(
         22,
         (
+            "DepthToSpace",
+            "The square of block_size must fit in an int32",
+            lambda block_size: block_size**2 < 2**31,
+        ),
+        (
+            "DepthwiseConv2dNative",
+            "filter must have as many input channels as input",
+            lambda input, filter, data_format: (
+                input.size(1 if data_format == b"NCHW" else 3) == filter.size(2)
+            ),
+        ),
+        (
             _GRADIENTS,
             "out_backprop must have the shape of the convolution's result",
             _fits_input_sizes,

@@ -25,4 +25,11 @@ ROWS: list[Row] = [
         "batch_dims cannot exceed the rank of indices",
         lambda indices, batch_dims: indices.shape is None or abs(batch_dims) <= indices.rank,
     ),
+    (
+        "RaggedGather",
+        "OUTPUT_RAGGED_RANK is too small for params",
+        lambda OUTPUT_RAGGED_RANK, params_nested_splits: (
+            len(params_nested_splits) - 1 <= OUTPUT_RAGGED_RANK
+        ),
+    ),
 ]

@@ -1,4 +1,7 @@
-"""The rank of each input in order: a number, a least number with "+", or "." for any."""
+"""The rank of each input in order: a number, a least number with "+", or "." for any.
+
+A kernel reads any tensor of one element as a scalar, so that is what 0 asks for.
+"""
 
 from tfcffi.dispatch.assumptions.rows import before
 
