@@ -9,6 +9,7 @@ from tfcffi.core.shapes import MAX_ELEMENTS
 from tfcffi.dispatch.assumptions.rows import Row
 
 _MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+_INTERLEAVING = "*InterleaveDataset ParallelInterleave* LegacyParallelInterleave*"
 _TOO_MANY_SLOTS = "This machine has too little memory for so many slots, which are all made at once"
 _TOO_MANY_THREADS = f"There can be at most {MOST_THREADS} threads"
 
@@ -33,7 +34,7 @@ ROWS: list[Row] = [
     ("Shuffle*", _TOO_MANY_SLOTS, lambda buffer_size: _fits(buffer_size)),
     ("PaddedBatchDataset*", _TOO_MANY_SLOTS, lambda batch_size: _fits(batch_size)),
     (
-        "*InterleaveDataset ParallelInterleave* LegacyParallelInterleave*",
+        _INTERLEAVING,
         _TOO_MANY_SLOTS,
         lambda cycle_length: _fits(cycle_length),
     ),
@@ -45,5 +46,10 @@ ROWS: list[Row] = [
         "XlaRngBitGenerator",
         "shape has too many elements",
         lambda shape: math.prod(shape.constant.tolist()) <= MAX_ELEMENTS // 8,
+    ),
+    (
+        _INTERLEAVING,
+        _TOO_MANY_SLOTS,
+        lambda prefetch_input_elements: _fits(prefetch_input_elements),
     ),
 ]
