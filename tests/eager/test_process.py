@@ -27,6 +27,11 @@ def test_nothing_is_printed_and_the_environment_is_left_alone():
     assert result.stdout == result.stderr == ""
 
 
+def test_a_python_without_memfd_create_works():
+    code = "import os; vars(os).pop('memfd_create', None); import numpy as np, tfcffi as tfc\n"
+    assert run_python(code + WORK, prelude="").stderr == ""
+
+
 def test_users_log_settings_are_respected():
     assert run_python(WORK, env={"TF_CPP_MIN_LOG_LEVEL": "0"}).stderr
     assert not run_python(WORK, env={"TF_CPP_MIN_LOG_LEVEL": "3"}).stderr

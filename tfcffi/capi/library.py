@@ -38,7 +38,9 @@ def without_notices() -> Iterator[None]:
     except OSError:  # A daemon may have closed it.
         yield
         return
-    with open(os.memfd_create("stderr"), "r+b") as captured, open(stderr, "wb") as original:
+    # Conda's Python is built without os.memfd_create. The 1 closes the file on exec.
+    memory = ctypes.CDLL(None).memfd_create(b"stderr", 1)
+    with open(memory, "r+b") as captured, open(stderr, "wb") as original:
         os.dup2(captured.fileno(), 2)
         try:
             yield
