@@ -256,8 +256,8 @@ def test_ctrl_c_ends_a_wait_for_a_variable_that_a_compiled_loop_has_locked():
 
         count(np.int32(2))
         for wait in (lambda: count(np.int32(1)), total.numpy, lambda: total.assign(1)):
-            threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
             try:
+                threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
                 wait()
             except KeyboardInterrupt:
                 print((stride + 1).item(), flush=True)
