@@ -464,3 +464,17 @@ def test_the_first_load_of_a_process_is_silent_and_leaves_no_thread(affine):
         prelude="",
     )
     assert (result.stdout, result.stderr) == ("[[1.5, 3.0]]\n", "")
+
+
+def test_a_folder_without_a_model_does_not_start_the_runtime(tmp_path):
+    run_python(f"""
+        import os, pytest
+        with pytest.raises(FileNotFoundError):
+            tfc.SavedModel("{tmp_path}")
+        if not os.fork():
+            try:
+                os._exit((tfc.tensor(3) + 4).item())
+            finally:
+                os._exit(1)
+        assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
+    """)

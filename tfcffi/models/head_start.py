@@ -17,7 +17,7 @@ from tfcffi.errors import Error
 def head_start(folder: str) -> Iterator[None]:
     """For a block that loads `folder` with the default config, which sizes the process's pools."""
     # Older releases print a notice on their first run, and have less to set up.
-    if "tfcffi.graph.calls" in sys.modules or release() < (2, 20) or not os.path.isdir(folder):
+    if "tfcffi.graph.calls" in sys.modules or release() < (2, 20) or not _has_model(folder):
         yield
         return
     process.start_runtime()
@@ -27,6 +27,16 @@ def head_start(folder: str) -> Iterator[None]:
         yield
     finally:
         thread.join()  # A fork must not find it halfway.
+
+
+def _has_model(folder: str) -> bool:
+    """A wrong path must not start the runtime, which would rule out a fork and fix its pools."""
+    try:
+        names = os.listdir(folder)
+    except OSError:
+        return False
+    places = ["", *filter(str.isdigit, names)]
+    return any(os.path.exists(f"{folder}/{each}/saved_model.pb") for each in places)
 
 
 def _run_a_tiny_graph() -> None:
