@@ -1,5 +1,7 @@
 """What every metric has: a unique name, labels, and a cell for each combination of their values."""
 
+import functools
+import operator
 import threading
 import weakref
 from collections.abc import Iterable
@@ -15,6 +17,7 @@ _Cell = TypeVar("_Cell", bound="Cell")
 _RUNTIME_PREFIX = "/tensorflow/"
 _families: "weakref.WeakValueDictionary[str, Family]" = weakref.WeakValueDictionary()
 _lock = threading.RLock()
+_new, _with_destructor = object.__new__, ffi.gc
 REFUSALS = (TypeError, ValueError, OverflowError)
 
 
@@ -62,16 +65,20 @@ class Family(Closeable):
                 checked(lambda status: new(c_name, *settings, status, *texts)), delete
             )
             # As each cell's destructor, this keeps the metric that the cell is part of.
-            self._keep: Any = lambda _, metric=self._pointer: None
+            self._keep: Any = functools.partial(operator.is_, self._pointer)
             _families[name] = self
 
     def cell(self, values: tuple[str, ...]) -> Any:
         """A new Python cell for these label values."""
         found = self.cells.get(values)
         if found is None:
-            texts = [utf8(each, "A label value") for each in values]
-            found = self.cells[values] = ffi.gc(self._get_cell(self.pointer, *texts), self._keep)
-        cell = object.__new__(self.cell_type)
+            metric = self._pointer or self.pointer
+            if len(values) == 1:  # The usual case, which is quicker without a list.
+                found = self._get_cell(metric, utf8(values[0], "A label value"))
+            else:
+                found = self._get_cell(metric, *[utf8(each, "A label value") for each in values])
+            found = self.cells[values] = _with_destructor(found, self._keep)
+        cell = _new(self.cell_type)
         cell._family, cell._cell = self, found
         return cell
 

@@ -83,15 +83,10 @@ class SamplerCell(Cell):
         buffer = new_buffer()
         lib.TFE_MonitoringSamplerCellValue(self._cell or self._no_cell(), buffer)
         proto = protos.HistogramProto.FromString(buffer_bytes(buffer))
-        return Histogram(
-            count=int(proto.num),
-            sum=proto.sum,
-            sum_squares=proto.sum_squares,
-            min=proto.min if proto.num else None,
-            max=proto.max if proto.num else None,
-            bounds=(*proto.bucket_limit[:-1], math.inf),
-            counts=tuple(map(int, proto.bucket[:])),
-        )
+        count = int(proto.num)
+        least, most = (proto.min, proto.max) if count else (None, None)
+        bounds, counts = (*proto.bucket_limit[:-1], math.inf), tuple(map(int, proto.bucket[:]))
+        return Histogram(count, proto.sum, proto.sum_squares, least, most, bounds, counts)
 
 
 class Sampler(Metric[SamplerCell], SamplerCell):
