@@ -11,11 +11,12 @@ from harness import Growth, Row, compare, growth
 import tfcffi as tfc
 
 # Both sides read the checkpoint at `a`, except to restore.
+# Opening also takes hold of the data file, which TensorFlow leaves until the first read.
 CASES = {
     "save": ("tfc.Checkpoint.save(a, ours)", "theirs.write(b)"),
     "restore": ("tfc.Checkpoint(a).restore(ours)", "theirs.read(b)"),
     "open and read one": ("tfc.Checkpoint(a)['v0']", "tf.train.load_variable(a, 'v0')"),
-    "open and list": ("tfc.Checkpoint(a).specs", "tf.train.list_variables(a)"),
+    "open, hold the data open and list": ("tfc.Checkpoint(a).specs", "tf.train.list_variables(a)"),
     "read one": ("opened['v0']", "OPENED.get_tensor('v0')"),
 }
 SMALL = np.ones(64, np.float32)

@@ -1,5 +1,6 @@
 """Ops with Python kernels, graph passes and metrics."""
 
+import gc
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -36,6 +37,11 @@ CASES = [
     ("Counter value", "cell.value", "CELL.value()"),
     ("Gauge set", "depth.set(3)", "DEPTH.set(3)"),
     ("Sampler add", "sizes.add(3.0)", "SIZES.add(3.0)"),
+    (
+        "Sampler value, against a HistogramProto and the reading of its fields",
+        "sizes.value",
+        "h = SIZES.value(); h.num, h.sum, h.sum_squares, h.min, h.max, *h.bucket_limit, *h.bucket",
+    ),
 ]
 
 
@@ -132,6 +138,8 @@ def rows() -> Iterator[Row | Growth]:
     for case in CASES:
         yield compare(*case, names=values)
     yield compare("1,000 new label values", partial(our_labels, 1000), partial(their_labels, 1000))
+    gc.freeze()  # Or each full collection would go through the objects of TensorFlow's Python.
     yield growth("New label values", lambda count: partial(our_labels, count), 10_000)
+    gc.unfreeze()
     yield compare("First run with a graph pass, 200 nodes", *rewritten_runs(200), rounds=3)
     yield growth("First run with a graph pass, by nodes", lambda n: rewritten_runs(n)[0], 200)

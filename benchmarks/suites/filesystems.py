@@ -20,11 +20,15 @@ import tfcffi as tfc
 CASES = [
     ("`ops.ReadFile`", "tfc.ops.ReadFile(ours)", "tf.io.read_file(theirs)"),
     ("`fs.read`", "tfc.fs.read(ours)", "tf.io.gfile.GFile(theirs, 'rb').read()"),
-    ("`ops.WriteFile`", "tfc.ops.WriteFile(ours, a)", "tf.io.write_file(theirs, A)"),
+    (
+        "`ops.WriteFile` (atomic, unlike TensorFlow's)",
+        "tfc.ops.WriteFile(ours, a)",
+        "tf.io.write_file(theirs, A)",
+    ),
 ]
 # These are given a directory of 1,000 files, one of which is "0".
 SMALL_CASES = [
-    ("`fs.write`, 1 KB", "tfc.fs.write(f, data)", "atomic_write(F, data)"),
+    ("`fs.write`, 1 KB, against an atomic write", "tfc.fs.write(f, data)", "atomic_write(F, data)"),
     (
         "`ops.WriteFile`, 1 KB, against a write and a rename",
         "tfc.ops.WriteFile(f, a)",
@@ -57,6 +61,12 @@ def small_jobs(parent: str) -> Iterator[Row | Growth]:
         names |= {"theirs": f"{theirs}{directory}", "F": f"{theirs}{directory}/0"}
         for case, *statements in SMALL_CASES:
             yield compare(f"{case}, {way}", *statements, names=names)
+
+    names |= {"f": "ram://timed/0", "F": "ram://timed/0"}
+    tfc.fs.write(names["f"], data)
+    yield compare("`fs.stat`, ram://", "tfc.fs.stat(f)", "tf.io.gfile.stat(F)", names=names)
+    reads = "tfc.fs.read(f)", "tf.io.gfile.GFile(F, 'rb').read()"
+    yield compare("`fs.read`, 1 KB, ram://", *reads, names=names)
 
     def matching(count: int) -> Callable[[], object]:
         return partial(tfc.ops.MatchingFiles, f"posix://{filled(parent, count)}/*")
