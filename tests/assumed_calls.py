@@ -68,6 +68,10 @@ CALLS = [
     "Unbatch(f(1), q(0, <0|2>, 1)[None], q(0)[0], 0)",
     "Unbatch(f(2), c([[0, 0, 1], [<1|0>, 1, 2]], 'int64'), q(0)[0], 0)",
     "TridiagonalSolve(f(3, 2), f(2, <1|0>), perturb_singular=True)",
+    "ResourceScatterUpdate(variable(2, 3), c(1), f(<3|4>))",
+    "RequantizePerChannel(c(np.ones((1, 1, <1|0>, 1), 'i4'), 'qint32'), f(1) * 0, f(1), f() * 0, "
+    "f())",
+    "CropAndResizeGradBoxes(f(1, 1, 1, 1), f(1, 2, 2, 1), f(1, 4) * <1|np.nan>, i(0))",
     "XlaDynamicSlice(f(2), c(<[0]|0>), i(1))",
     "XlaEinsum(f(<1, |>2), f(2, 1), 'ij,jk->ik')",
     "XlaLaunchV2([f()], ['float32'], [], [<|0>], function('float32'))",
@@ -112,7 +116,6 @@ if release() < (2, 22):
         "DepthToSpace(f(1, 1, 1, 4), <2|10**6>)",
         "DepthwiseConv2dNative(f(1, 1, 1, <2|4>), f(1, 1, 2, 1), [1] * 4, 'SAME')",
         "NearestNeighbors(f(2, 2), f(2, 2), q(<1|-1>)[0])",
-        "ResourceScatterUpdate(variable(2, 3), c(1), f(<3|4>))",
         "XlaOptimizationBarrier([c([], <'float32'|'string'>)])",
         "TensorScatterAdd(f(2), c([[0]]), f(<1|>))",
         "UnicodeDecodeWithOffsets(c(['a']), 'UTF-8', Tsplits=<'int64'|'int32'>)",

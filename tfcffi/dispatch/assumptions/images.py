@@ -126,6 +126,11 @@ ROWS: list[Row] = [
         "orig_output and out_backprop must have the shape that pooling orig_input gives",
         _pooling_fits,
     ),
+    (
+        "CropAndResizeGradBoxes",
+        "boxes must be finite",
+        lambda boxes: (abs(boxes.values) < float("inf")).all(),
+    ),
     *before(
         22,
         (

@@ -136,6 +136,12 @@ ROWS: list[Row] = [
         "With perturb_singular, rhs must have a column",
         lambda rhs, perturb_singular: not perturb_singular or rhs.size(-1) > 0,
     ),
+    (
+        "ResourceScatter*",
+        "For one index, updates must be a scalar or a row of the variable",
+        _row_fits,
+    ),
+    ("RequantizePerChannel", "input cannot be empty", lambda input: input.count > 0),
     *before(
         22,
         (
@@ -144,11 +150,6 @@ ROWS: list[Row] = [
             lambda seq_len_max, x: seq_len_max.at_least(0) & (seq_len_max.item(0) <= x.size(0)),
         ),
         ("NearestNeighbors", "k cannot be negative", lambda k: k.at_least(0)),
-        (
-            "ResourceScatter*",
-            "For one index, updates must be a scalar or a row of the variable",
-            _row_fits,
-        ),
         ("TensorArraySplitV*", "lengths cannot be negative", lambda lengths: lengths.at_least(0)),
         ("Xla*", "XLA takes no strings", _has_no_strings),
         (
