@@ -9,9 +9,7 @@ import numpy as np
 
 from tfcffi.core import dtypes
 from tfcffi.core.dtypes import DType
-from tfcffi.core.nested import MAX_NESTING as MAX_NESTING
-from tfcffi.core.nested import SEQUENCES as SEQUENCES
-from tfcffi.core.nested import Nested as Nested
+from tfcffi.core.nested import SEQUENCES, Nested
 from tfcffi.errors import DTypeError, InvalidArgumentError
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tfcffi.core import dtypes
-from tfcffi.core.conversion import Nested
+from tfcffi.core.nested import Nested
 from tfcffi.dispatch import assumptions
 from tfcffi.dispatch.scope import current_scope
 from tfcffi.dispatch.values import Operand, Value, natural_dtype

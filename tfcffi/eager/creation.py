@@ -16,8 +16,7 @@ from tfcffi.core.dtypes import DType, DTypeLike, as_dtype
 from tfcffi.core.nested import SEQUENCES, Nested, first_leaf
 from tfcffi.core.status import shim_exception
 from tfcffi.dispatch.scope import active_scope, current_scope
-from tfcffi.dispatch.values import Operand, as_value, detached, operand_in, stack
-from tfcffi.dispatch.values import literal_key as literal_key
+from tfcffi.dispatch.values import Operand, as_value, detached, literal_key, operand_in, stack
 from tfcffi.eager import dlpack
 from tfcffi.eager.context import Context, default_context
 from tfcffi.eager.tensor import Tensor, from_host_tensor, wrap

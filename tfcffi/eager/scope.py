@@ -96,9 +96,10 @@ class EagerScope(Scope):
 
     def _scope_of(self, inputs: Sequence[Any]) -> Scope:
         for value in inputs:
-            is_special = type(value) is not Tensor and isinstance(value, Value)
-            if is_special and (scope := value._scope_for(self)) is not self:
-                return scope
+            if type(value) is not Tensor and isinstance(value, Value):
+                scope = value._scope_for(self)
+                if scope is not self:
+                    return scope
         return self
 
     def context(self) -> Context:

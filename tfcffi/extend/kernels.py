@@ -14,8 +14,9 @@ from tfcffi.capi.callbacks import callback
 from tfcffi.capi.ownership import Pointer, own
 from tfcffi.core import attrs, dtypes, host_tensors
 from tfcffi.core.caching import remember
-from tfcffi.core.conversion import PYTHON_SCALARS, SEQUENCES, Array, to_array
+from tfcffi.core.conversion import PYTHON_SCALARS, Array, to_array
 from tfcffi.core.dtypes import DType
+from tfcffi.core.nested import SEQUENCES
 from tfcffi.core.registry import Argument, Schema
 from tfcffi.core.shapes import compatible
 from tfcffi.core.status import checked, shim_exception

@@ -15,7 +15,8 @@ from tfcffi.capi import ffi, lib
 from tfcffi.capi.interrupts import in_background
 from tfcffi.capi.ownership import Pointer, own
 from tfcffi.core import dtypes, files, host_tensors, uris
-from tfcffi.core.conversion import MAX_NESTING, Array
+from tfcffi.core.conversion import Array
+from tfcffi.core.nested import MAX_NESTING
 from tfcffi.core.status import checked, shim_exception
 from tfcffi.errors import DataLossError, DTypeError, Error, ResourceExhaustedError
 from tfcffi.graph.spec import Spec

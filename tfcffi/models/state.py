@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tfcffi.core.conversion import MAX_NESTING
+from tfcffi.core.nested import MAX_NESTING
 from tfcffi.core.text import c_string
 from tfcffi.dispatch.scope import current_scope
 from tfcffi.eager import creation

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tfcffi.core.conversion import MAX_NESTING
+from tfcffi.core.nested import MAX_NESTING
 from tfcffi.dispatch.scope import active_scope
 from tfcffi.dispatch.values import Operand
 from tfcffi.eager.scope import EagerScope
