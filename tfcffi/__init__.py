@@ -11,7 +11,7 @@ from typing import Any
 from tfcffi.dispatch import scope as _scope
 from tfcffi.eager import hooks as _hooks
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _scope.default_scope = lambda: importlib.import_module("tfcffi.eager.scope").outermost()
 _hooks.new_link = lambda context: importlib.import_module("tfcffi.cluster.link").Link(context)
