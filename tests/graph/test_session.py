@@ -406,6 +406,20 @@ def test_a_dequeue_that_has_been_quick_can_still_wait_for_another_thread(graph):
     assert session.run(doubled) == 10
 
 
+def test_a_single_threaded_executor_runs_a_loop_in_a_graph_with_state(graph):
+    ops.VariableV2((), tfc.int32)
+    count = tfc.while_loop(lambda i: i < 3, lambda i: i + 1, 0)
+    config = tfc.protos.ConfigProto(experimental={"executor_type": "SINGLE_THREADED_EXECUTOR"})
+    assert tfc.Session(graph, config=config).run(count) == 3
+
+
+def test_a_run_that_waits_names_the_operation_that_has_no_kernel(graph):
+    put = ops.QueueEnqueueV2(ops.FIFOQueueV2([tfc.int32]), [5])
+    ops.Relu(ops.Placeholder(tfc.qint8))
+    with pytest.raises(ValueError, match=r"No OpKernel .* 'Relu'"):
+        tfc.Session(graph).run(put)
+
+
 def test_a_static_session_can_run_ops_that_wait(graph):
     queue = ops.FIFOQueueV2([tfc.int32])
     put, taken = ops.QueueEnqueueV2(queue, [5]), ops.QueueDequeueV2(queue, [tfc.int32])

@@ -75,12 +75,14 @@ class Session(Closeable):
         """Take over a TF_Session that the C API opened on `graph.pointer` with this config."""
         session, state = cls.__new__(cls), SessionState(owned(pointer, graph.pointer))
         session._take(state, graph, setups.Setup(protos.parse(config, "ConfigProto")), "")
+        # Its graph may be from a later release, and then it takes no nodes from this one.
+        state.takes_tripwires = False
         return session
 
     def _take(self, state: SessionState, graph: Graph, setup: setups.Setup, target: str) -> None:
         self._state, self.graph, self._target = state, graph, target
         self._has_timeout, self._has_one_thread = setup.has_timeout, setup.has_one_thread
-        self._is_strict, state.can_grow = setup.is_strict, setup.can_grow
+        self._is_strict, state.takes_tripwires = setup.is_strict, setup.takes_tripwires
         self._devices: list[Device] = []
         self._calls: dict[Any, tuple[Call, list[bool] | None]] = {}
 

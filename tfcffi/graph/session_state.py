@@ -47,7 +47,7 @@ class SessionState:
     def __init__(self, pointer: Pointer, is_remote: bool = False) -> None:
         self.pointer, self.is_remote = pointer, is_remote
         self.fresh: Callable[[], Pointer] = lambda: None
-        self.can_grow = True
+        self.takes_tripwires = True
         # The revisions of the graph passes that this session has run under.
         self.revisions: list[int] = []
         self._running: set[Any] = set()
@@ -67,7 +67,7 @@ class SessionState:
 
     def tripwire(self, graph: Graph, ends: Sequence[Operation]) -> Tripwire | None:
         """What Ctrl-C needs to cancel a run of `ends`, unless replacing the session will do."""
-        if not (ends and self.can_grow and graph._census.has_state):
+        if not (ends and self.takes_tripwires and graph._census.has_state):
             return None
         key, state = frozenset(ends), weakref.proxy(self)
         return self._tripwires.get(key) or self._tripwires.setdefault(

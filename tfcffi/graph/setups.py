@@ -41,7 +41,10 @@ class Setup:
         self.options = session_options(settings.SerializeToString(), target)
         self.is_strict = is_strict
         self.has_timeout: bool = settings.operation_timeout_in_ms > 0
-        self.can_grow = not settings.experimental.optimize_for_static_graph
+        extras = settings.experimental
+        # Other executors cannot run a tripwire's branch, or go on while it waits.
+        is_usual = extras.executor_type in ("", "DEFAULT")
+        self.takes_tripwires = is_usual and not extras.optimize_for_static_graph
         threads = settings.inter_op_parallelism_threads or len(os.sched_getaffinity(0))
         self.has_one_thread: bool = threads == 1
 

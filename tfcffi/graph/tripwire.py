@@ -110,8 +110,11 @@ class Tripwire:
     def _extend(self, session: Pointer, nodes: list[Any]) -> None:
         # A run hands over the graph's newest nodes before it finds that its options are garbage.
         # TF_ExtendSession would stop later runs from doing so.
-        with contextlib.suppress(Error):
+        try:
             run_targets(session, [], new_buffer(b"\xff"))
+        except Error as error:
+            if "Unparseable RunOptions" not in error.message:
+                raise
         data = protos.GraphDef(node=nodes, versions=self._versions).SerializeToString()
         # Both kinds of session begin with a pointer to the same C++ class.
         checked(lib.TF_ExtendGraph, ffi.cast("TF_DeprecatedSession *", session), data, len(data))
