@@ -161,10 +161,12 @@ class _Job:
         self._call: Any = function, arguments
         self._results: list[Any] = []
         self._errors: list[BaseException] = []
-        self._done = threading.Lock()
+        self._begun, self._done = threading.Lock(), threading.Lock()
         self._done.acquire()
 
     def _work(self) -> None:
+        if not self._begun.acquire(False):
+            return
         function, arguments = self._call
         try:
             self._results.append(function(*arguments))
@@ -174,19 +176,20 @@ class _Job:
         self._done.release()
 
     def run(self, gives_up: Callable[[], bool] | None = None) -> None:
+        """Make the call, unless an earlier `run` has, and wait for it."""
         try:
             waiter = _idle_waiters.pop()
         except IndexError:
             waiter = _Waiter()
         try:
             waiter.jobs.put(self._work)
-            self.wait(gives_up)
+            self._wait(gives_up)
         except BaseException:
             waiter.jobs.put(None)
             raise
         _idle_waiters.append(waiter)
 
-    def wait(self, gives_up: Callable[[], bool] | None = None) -> None:
+    def _wait(self, gives_up: Callable[[], bool] | None) -> None:
         try:
             # A signal that comes just before the wait begins would not end an endless one.
             while self._call and not self._done.acquire(True, _CHECK_SECONDS):
@@ -229,17 +232,22 @@ def resumable(key: Hashable, function: Callable[..., _Result], *arguments: Any) 
     job = _left.pop(key, None)
     if not (job or in_main_thread()):
         return function(*arguments)
+    job = job or _Job(function, arguments)
     try:
-        if job:
-            job.wait()
-        else:
-            job = _Job(function, arguments)
-            job.run()
+        job.run()
     except BaseException:
-        if job:
-            _left[key] = job
+        _left[key] = job
         raise
     return job.outcome()  # type: ignore[no-any-return]
+
+
+def take(source: queue.SimpleQueue[_Result]) -> _Result:
+    """`source.get()`, which would miss a Ctrl-C that came just before it."""
+    while True:
+        try:
+            return source.get(timeout=_CHECK_SECONDS)
+        except queue.Empty:
+            continue
 
 
 def briefly(seconds: float, function: Callable[..., object], *arguments: Any) -> bool:

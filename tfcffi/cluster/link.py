@@ -221,7 +221,7 @@ class Link:
         threading.Thread(target=attempt, name="tfcffi-join", daemon=True).start()
         try:
             await_tasks(others, timeout, outcome.done)
-            if not wait([outcome], timeout).done:
+            if not interrupts.in_background(wait, [outcome], timeout).done:
                 tasks = ", ".join(map(str, others))
                 raise DeadlineExceededError(f"Not all of {tasks} joined within {timeout:g} s")
             outcome.result()

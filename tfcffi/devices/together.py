@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tfcffi.capi import interrupts
 from tfcffi.errors import CancelledError
 
 _IDLE_SECONDS = 30
@@ -64,7 +65,7 @@ def run_together(job: Callable[[int], Any], count: int, cancel: Callable[[], obj
         attempt(0)
         if not any(isinstance(each, KeyboardInterrupt) for each in errors):
             for _ in range(1, count):
-                finished.get()
+                interrupts.take(finished)
     except BaseException:
         cancel()
         raise
