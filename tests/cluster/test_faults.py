@@ -137,20 +137,44 @@ def test_a_dequeue_that_ctrl_c_ends_takes_nothing(asynchronous):
         def take(queue):
             return ops.QueueDequeueV2(queue, [tfc.float32])[0]
 
+        def unqueued(function):
+            with tfc.Executor():
+                return function(queues[0])
+
         @tfc.function
         def spread():
             with tfc.device(cluster.tasks[1]):
                 return take(queues[1])
 
         for queue, wait in [
-            (queues[0], lambda: take(queues[0])),
-            (queues[0], lambda: tfc.function(take)(queues[0])),
+            (queues[0], lambda: unqueued(take)),
+            (queues[0], lambda: unqueued(tfc.function(take))),
             (queues[1], spread),
         ]:
             later(os.getpid(), signal.SIGINT, 0.5)
             fails(lambda: wait().item(), KeyboardInterrupt, None)
             ops.QueueEnqueueV2(queue, [5.0])
             assert ops.QueueSizeV2(queue).item() == 1 and wait().item() == 5
+    """
+    scenario(code, asynchronous, timeout=20)
+
+
+@either
+def test_a_queued_dequeue_returns_before_its_item_is_sent(asynchronous):
+    code = """
+        def take(queue):
+            return ops.QueueDequeueV2(queue, [tfc.float32])[0]
+
+        for function in take, tfc.function(take):
+            with context.executor or tfc.Executor(asynchronous=True):
+                with tfc.device(cluster.tasks[0]):
+                    queue = ops.FIFOQueueV2([tfc.float32])
+                first, second = function(queue), take(queue)
+                total = first * 10 + second
+                with tfc.Executor():
+                    for item in 4.0, 2.0:
+                        ops.QueueEnqueueV2(queue, [item])
+                assert total.item() == 42
     """
     scenario(code, asynchronous, timeout=20)
 

@@ -268,9 +268,9 @@ def test_the_example_reaches_the_weights_of_one_device():
 
 def test_a_failure_that_was_read_does_not_come_again(cluster, context):
     context.connect(cluster)
-    for _ in range(200):
-        with pytest.raises(errors.InvalidArgumentError, match="7 is not in"), tfc.device(FIRST):
-            ops.GatherV2(M, [7], 0).numpy()
+    for index in range(7, 207):
+        with pytest.raises(ValueError, match=f"= {index} is not in"), tfc.device(FIRST):
+            (-ops.GatherV2(M, [index], 0)).numpy()
         context.sync()
 
 

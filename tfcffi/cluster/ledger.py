@@ -29,6 +29,7 @@ class Ledger:
     def __init__(self) -> None:
         self._open: weakref.WeakKeyDictionary[Executor, set[Tasks]] = weakref.WeakKeyDictionary()
         self._batches: dict[object, Iterable[Tasks]] = {}
+        self._used: set[Tasks] = set()
         self._sealed_at = 0.0
         self._lock = threading.RLock()
 
@@ -43,6 +44,7 @@ class Ledger:
                 if is_due and not all(each <= tasks for each in groups.copy()):
                     self._seal(executor, groups)
             groups.add(tasks)
+            self._used.add(tasks)
 
     def settling(self, executor: Executor) -> Callable[[], None]:
         """What to call once all that an executor has now has succeeded."""
@@ -63,6 +65,12 @@ class Ledger:
         """What is on record."""
         with self._lock:
             return set().union(*self._open.values(), *self._batches.copy().values())
+
+    def take_used(self) -> Tasks:
+        """The tasks that have had work in hand since this was last asked."""
+        with self._lock:
+            used, self._used = self._used, self.groups()
+            return frozenset().union(*used)
 
     def involves(self, down: Iterable[str], patience: float) -> bool:
         """Whether anything may be waiting for these tasks, once finished work has had its time."""

@@ -17,6 +17,7 @@ from tfcffi.eager.hooks import ANY_TASK, Tasks
 from tfcffi.errors import Code, Error, UnavailableError
 
 _MENDING_SECONDS = 0.25
+_MOST_MARKERS = 8
 _SIGNS_OF_A_FAULT = frozenset({Code.UNAVAILABLE, Code.ABORTED, Code.CANCELLED, Code.UNKNOWN})
 # What a healthy task says of an input that a lost one failed to deliver.
 _MISSING_INPUT = "Unable to find the relevant tensor"
@@ -76,6 +77,8 @@ class Recovery:
             is_suspect = isinstance(error, Error) and _may_be_a_fault(error)
             faults = self._watchdog.abandon_faulty() if is_suspect else []
             self._resume(None if is_suspect else error, drain=bool(faults))
+            if isinstance(error, Error) and not faults:
+                self._watchdog.suspect_streams()
             self._mend_streams()
             self._check_doubted()
             if faults and isinstance(error, Error):
@@ -116,12 +119,23 @@ class Recovery:
                 interrupts.briefly(_MENDING_SECONDS, check, watchdog.doubted.pop())
 
     def _mend_streams(self) -> None:
-        """The runtime learns that a stream was cut from the next op on it, so spend one on that."""
-        severed, threads = self._watchdog.severed, []
-        while severed:
-            if (task := str(severed.pop())) in self._watchdog.healthy():
-                where = self._context(), task
-                threads.append(threading.Thread(target=markers.send_aside, args=where, daemon=True))
+        """Spend markers on each stream that has ended, until one gets through.
+
+        The runtime learns that a stream was cut from the next op on it. And a worker may give a new
+        stream the executor of an old one, along with a failure that has been raised already.
+        """
+        severed, context, threads = self._watchdog.severed, self._context(), []
+
+        def mend(task: str) -> None:
+            for _ in range(_MOST_MARKERS):
+                if context.closed or markers.send_aside(context, task):
+                    return
+
+        ended = severed.copy()
+        severed -= ended
+        for task in map(str, ended):
+            if task in self._watchdog.healthy():
+                threads.append(threading.Thread(target=mend, args=[task], daemon=True))
                 threads[-1].start()
         due = time.monotonic() + _MENDING_SECONDS
         for thread in threads:

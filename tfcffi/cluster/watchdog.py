@@ -104,7 +104,7 @@ class Watchdog:
     def __init__(self, context: Pointer) -> None:
         self.streams = Streams(context)
         self.severed: set[Task] = set()
-        """Healthy tasks whose connections had to be cut too."""
+        """Healthy tasks whose streams of ops may have ended."""
         self._members: list[_Member] = []
         self._by_name: dict[str, _Member] = {}
         self.ledger = Ledger()
@@ -157,6 +157,13 @@ class Watchdog:
             if (member := self._by_name.get(task)) and member.seems_down() and member.is_down():
                 return True
         return False
+
+    def suspect_streams(self) -> None:
+        """An op's failure ends its stream, and nothing tells which task it was on."""
+        used = self.ledger.take_used()
+        for name, member in self._by_name.items():
+            if not self.has_peers and (name in used or used >= ANY_TASK):
+                self.severed.add(member.task)
 
     def add(self, executor: Pointer) -> None:
         """Free this executor too if it gets stuck."""

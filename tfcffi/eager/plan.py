@@ -72,6 +72,7 @@ class Plan:
         )
         if route:
             self._runner = route.runner
+            self._awaits_peer |= route.awaits_peer
         self.is_queued = bool(self._runner and self._runner.asynchronous)
         self.output_kinds = [
             route.kind(each) if route else context._kind(each, self.is_queued)

@@ -62,8 +62,15 @@ class Route:
         is_cancellable = waits_alone or settings.cancellation is not None
         # Left behind by Ctrl-C, such an op would take an item that nobody gets.
         takes = reach.takes and (self.device or any(kind.is_sent for kind in resources))
-        if takes or (self.may_leave and is_cancellable and not self._stream.asynchronous):
+        if (takes or (self.may_leave and is_cancellable)) and not self._stream.asynchronous:
             self.runner = RoundTripExecutor()
+        self.awaits_peer = bool(takes)
+        # What it waits for comes through another executor, which needs these handles meanwhile.
+        self._shared = [
+            at
+            for at, kind in enumerate(kinds)
+            if takes and kind.dtype is dtypes.resource and kind.is_sent and kind.queue
+        ]
         self._is_remote = not self._is_function and (
             all(kind.is_sent for kind in resources) if resources else self.device is not None
         )
@@ -109,6 +116,11 @@ class Route:
             tasks = ANY_TASK
         if self._fetched:
             await_ops_of([inputs[position] for position in self._fetched], self.link)
+        if self.awaits_peer and self.runner.asynchronous and not self.runner._queue.awaits_peer:
+            if self._shared:
+                await_ops_of([inputs[position] for position in self._shared], self.link)
+            if self._reach.spans:  # Its parts are calls of their own, which can be cancelled.
+                self.link.make_cancellable(tasks, is_function=True)
         for position in self._uploaded:
             inputs[position]._require_sendable()
         stream = self._stream
