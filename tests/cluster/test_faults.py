@@ -227,6 +227,20 @@ def test_a_wait_for_a_healthy_task_that_needs_a_frozen_one_ends():
     scenario(code, timeout=0.6)
 
 
+def test_a_read_ends_when_it_is_queued_behind_work_that_needs_a_frozen_task():
+    code = """
+        both = tfc.ParallelDevice(cluster.tasks)
+        step, x = tfc.function(both.all_reduce), both.pack([1.0, 2.0])
+        assert both.gather(step(x)).tolist() == [3, 3]
+        [first, _] = both.unpack(x)
+        os.kill(cluster.pids[1], signal.SIGSTOP)
+        with tfc.device(cluster.tasks[0]):
+            step(first)
+            fails(lambda: (-first).numpy())
+    """
+    scenario(code, asynchronous=True, timeout=0.6)
+
+
 @either
 def test_ctrl_c_ends_a_wait_for_a_frozen_worker(asynchronous):
     code = """

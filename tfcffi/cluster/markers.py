@@ -2,6 +2,7 @@
 
 import functools
 
+from tfcffi.capi.ownership import Pointer
 from tfcffi.dispatch.op import Op
 from tfcffi.dispatch.scope import Settings, using
 from tfcffi.eager.context import Context
@@ -31,9 +32,17 @@ def send_in_function(context: Context, task: str) -> None:
         function()
 
 
+class _AsideExecutor(Executor):
+    """Its context does not list it, so nobody else waits for its ops or hears of their failure."""
+
+    def _serve(self, context: Context) -> Pointer:
+        self._queue.contexts.add(context.pointer)
+        return self.pointer
+
+
 def send_aside(context: Context, task: str) -> bool:
     """Wait for a marker whose failure is nobody else's concern, on a thread that does only this."""
-    executor = Executor()
+    executor = _AsideExecutor()
     try:
         context._link.recovery.stand_aside()  # type: ignore[union-attr]
         send(context, task, executor)
@@ -42,4 +51,3 @@ def send_aside(context: Context, task: str) -> bool:
         return False
     finally:
         context._forget_plans(lambda plan: plan.executor is executor)
-        context._executors.discard(executor)

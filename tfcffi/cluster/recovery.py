@@ -76,11 +76,11 @@ class Recovery:
         except BaseException as error:
             is_suspect = isinstance(error, Error) and _may_be_a_fault(error)
             faults = self._watchdog.abandon_faulty() if is_suspect else []
+            self._check_doubted()  # First, since the waits below end only for work on record.
             self._resume(None if is_suspect else error, drain=bool(faults))
             if isinstance(error, Error) and not faults:
                 self._watchdog.suspect_streams()
             self._mend_streams()
-            self._check_doubted()
             if faults and isinstance(error, Error):
                 message = "\n".join([" ".join(faults), error.message])
                 raise UnavailableError(message, error.op, error.payloads) from None
@@ -128,15 +128,15 @@ class Recovery:
 
         def mend(task: str) -> None:
             for _ in range(_MOST_MARKERS):
-                if context.closed or markers.send_aside(context, task):
+                is_moot = context.closed or task not in self._watchdog.healthy()
+                if is_moot or markers.send_aside(context, task):
                     return
 
         ended = severed.copy()
         severed -= ended
         for task in map(str, ended):
-            if task in self._watchdog.healthy():
-                threads.append(threading.Thread(target=mend, args=[task], daemon=True))
-                threads[-1].start()
+            threads.append(threading.Thread(target=mend, args=[task], daemon=True))
+            threads[-1].start()
         due = time.monotonic() + _MENDING_SECONDS
         for thread in threads:
             thread.join(max(due - time.monotonic(), 0))
