@@ -406,6 +406,33 @@ def test_a_dequeue_that_has_been_quick_can_still_wait_for_another_thread(graph):
     assert session.run(doubled) == 10
 
 
+def test_an_exception_from_any_signal_handler_cancels_the_run():
+    run_python(
+        PRESSING_CTRL_C
+        + """
+import pytest
+with graph.as_default():
+    ops.VariableV2((), tfc.int32)
+session = tfc.Session(graph)
+assert session.run(count, {limit: 2}) == 2
+signal.signal(signal.SIGALRM, lambda *_: 1 / 0)
+with pytest.raises(ZeroDivisionError):
+    signal.setitimer(signal.ITIMER_REAL, 0.3)
+    session.run(count, {limit: 1})
+assert session.run(count, {limit: 4}) == 4
+""",
+        timeout=60,
+    )
+
+
+def test_a_target_may_be_in_the_body_of_a_tf1_loop(graph):
+    queue = ops.FIFOQueueV2([tfc.int32])
+    inside, item = ops.Enter(queue, "loop", is_constant=True), ops.Enter(5, "loop")
+    session = tfc.Session(graph)
+    session.run([], targets=[ops.QueueEnqueueV2(inside, [item])])
+    assert session.run(ops.Exit(ops.QueueDequeueV2(inside, [tfc.int32])[0])) == 5
+
+
 def test_a_single_threaded_executor_runs_a_loop_in_a_graph_with_state(graph):
     ops.VariableV2((), tfc.int32)
     count = tfc.while_loop(lambda i: i < 3, lambda i: i + 1, 0)

@@ -12,7 +12,7 @@ from tfcffi.core.status import checked
 from tfcffi.errors import ClosedError, Error
 from tfcffi.graph.graph import Graph
 from tfcffi.graph.operation import Operation
-from tfcffi.graph.tripwire import Tripwire
+from tfcffi.graph.tripwire import Tripwire, are_outside_loops
 
 _EXIT_WAIT_SECONDS = 10
 # A cancelled run ends at once, unless it is in a kernel that must finish first.
@@ -69,6 +69,8 @@ class SessionState:
         """What Ctrl-C needs to cancel a run of `ends`, unless replacing the session will do."""
         if not (ends and self.takes_tripwires and graph._census.has_state):
             return None
+        if not are_outside_loops(graph, ends):
+            return None
         key, state = frozenset(ends), weakref.proxy(self)
         return self._tripwires.get(key) or self._tripwires.setdefault(
             key, Tripwire(lambda: state.pointer or state.refuse(), graph, key)
@@ -82,7 +84,10 @@ class SessionState:
         running = threading.Lock()
         try:
             return interrupts.in_background(self._counted, running, function, arguments)
-        except KeyboardInterrupt:
+        except BaseException as error:
+            # Any signal's handler may raise, and a run left armed would take later runs' tokens.
+            if not (isinstance(error, KeyboardInterrupt) or running.locked()):
+                raise
             unheeded.add(running)
             if tripwire:
                 interrupts.briefly(_CANCELLING_SECONDS, self._trip, tripwire, running)

@@ -25,12 +25,33 @@ from tfcffi.graph.operation import Operation
 
 _BOOL = {"type": dtypes.bool_.number}
 _ONE_BOOL = {"list": {"type": [dtypes.bool_.number]}}
+_LOOP_STEPS = {"Enter": 1, "RefEnter": 1, "Exit": -1, "RefExit": -1}
 _ARMED, _IDLE = np.array(True), np.array(False)
 
 
 def _node(name: str, op: str, *inputs: str, **attrs: Any) -> Any:
     values = {attr: protos.AttrValue(**value) for attr, value in attrs.items()}
     return protos.NodeDef(name=name, op=op, input=inputs, attr=values)
+
+
+def are_outside_loops(graph: Graph, ends: Iterable[Operation]) -> bool:
+    """Whether nothing here is in the body of a TF1 loop, where no other node can wait for it."""
+    if graph._census.types.isdisjoint(_LOOP_STEPS):
+        return True
+    depths: dict[Operation | None, int] = {None: 0}
+    for end in ends:
+        path: list[Operation] = []
+        at: Operation | None = end
+        while at and at not in depths:  # All inputs come from the same body, so one will do.
+            path.append(at)
+            sources = *(each.operation for each in at.inputs), *at.control_inputs
+            at = next((each for each in sources if "NextIteration" not in each.type), None)
+        depth = depths[at]
+        for each in reversed(path):
+            depths[each] = depth = depth + _LOOP_STEPS.get(each.type, 0)
+        if depth:
+            return False
+    return True
 
 
 class Tripwire:
