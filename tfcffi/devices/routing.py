@@ -84,6 +84,7 @@ class Router:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._by_name: dict[str, Registration] = {}
+        self._numbers = itertools.count()
 
     def register(self, device: "CustomDevice", name: str | None) -> Registration:
         """Make a device known to the runtime."""
@@ -93,7 +94,7 @@ class Router:
                 task = new_buffer()
                 lib.TFE_HostAddressSpace(context._live_pointer(), task)
                 prefix = f"{buffer_bytes(task).decode()}/device:CUSTOM:"
-                names = (f"{prefix}{number}" for number in itertools.count())
+                names = (f"{prefix}{number}" for number in self._numbers)
                 name = next(each for each in names if each not in self._by_name)
             name = device_names.merge("", name)
             if name in context.devices():
