@@ -107,7 +107,8 @@ class Context(Closeable):
         self._pointer = self._lasting_pointer
         inline = lib.TFE_ContextGetExecutorForThread(self._pointer)
         self._inline = own(inline, lib.TFE_DeleteExecutor, self._pointer)
-        first, *others = self.devices()
+        listing = checked(lib.TFE_ContextListDevices, self._pointer)
+        first, *others = self._own_devices = take_device_list(listing)
         self._only_device = None if others else first.name
         self._link: hooks.Link | None = None
         self._router: hooks.Router | None = None
@@ -139,7 +140,10 @@ class Context(Closeable):
 
     def devices(self) -> list[Device]:
         """The devices that ops can be placed on."""
-        return take_device_list(checked(lib.TFE_ContextListDevices, self._live_pointer()))
+        pointer = self._live_pointer()
+        if self._link is None:  # Only a cluster changes them.
+            return self._own_devices[:]
+        return take_device_list(checked(lib.TFE_ContextListDevices, pointer))
 
     def register_device(self, device: hooks.PythonDevice, name: str | None = None) -> str:
         """Add a CustomDevice, and return the full name that places ops on it.
