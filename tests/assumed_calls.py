@@ -46,6 +46,7 @@ CALLS = [
     "RaggedTensorToVariantGradient(ragged(), q(0, <1, |>2), i(2), 'float32')",
     "RandomIndexShuffle(c(1), i(1, 2, 3), c(2), rounds=<4|1>)",
     "RandomPoissonV2(i(1), c(<1.0|np.nan>))",
+    "StatelessRandomPoisson(i(1), i(1, 2), c(<1.0|np.nan>), 'float32')",
     "RandomPoissonV2(i(1), c(<1e3|1e12>), dtype='int32')",
     "ResourceApplyAddSign(variable(), variable(), f(), f(), f(<|2>), f(), f())",
     "ResourceGather(variable(2, 2), c([[0]] * <2|5>), 'float32', batch_dims=1)",
@@ -77,7 +78,8 @@ CALLS = [
     "XlaLaunchV2([f()], ['float32'], [], [<|0>], function('float32'))",
     "XlaLaunchV2([f()], ['float32'] * <1|2>, [], [], function('float32'))",
     "XlaReduce(f(2), f(), [0], <add('float32')|function('float32')>)",
-    "ParseSingleSequenceExample(c(''), c([], 'string'), [], [], [], [], [], c(<''|[]>, 'string'))",
+    "ParseSingleSequenceExample(c(''), c([], 'string'), [], [c('a')], [], [], [f()], "
+    "c(<''|[]>, 'string'), context_dense_shapes=[()])",
     f"MapDataset(numbers(), [<|f(), f()>], function('int64'), {_INTS})",
     "ChooseFastestBranchDataset(numbers(), q(1)[0], q(1)[0], [], 1, [function('variant')], "
     f"[<0|2>], {_INTS})",
@@ -93,12 +95,10 @@ EAGER_CALLS = [
     f"ShuffleDataset(numbers(), q(<10**6|2**62>)[0], 1, 1, {_INTS})",
     "SparseMatrixSparseCholesky(identity(), i(1, <0|2>), 'float32')",
     "SparseMatrixSparseCholesky(identity(), i(1, <0|1>), 'float32')",
+    "TensorArraySplitV3(ops.TensorArrayV3(2, 'float32')[0], f(2), q(<1, 1|4, -2>), f())",
     "XlaRngBitGenerator(c(1), c([0] * 3, 'uint64'), q(<1|2**62>, 8))",
 ]
 if release() < (2, 22):
-    EAGER_CALLS += [
-        "TensorArraySplitV3(ops.TensorArrayV3(2, 'float32')[0], f(2), q(<1, 1|4, -2>), f())",
-    ]
     CALLS += [
         "AvgPoolGrad(i(1, 1<, 1, 1|>), f(1, 1, 1, 1), [1] * 4, [1] * 4, 'SAME')",
         f"Conv2DBackpropInput(i(<1, 1|4, 4>), f(1, 1, 1, 1), {_CONV})",

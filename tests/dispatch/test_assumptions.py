@@ -3,10 +3,12 @@
 import json
 import re
 
+import numpy as np
 import pytest
 from assumed_calls import CALLS, EAGER_CALLS
 from support import ROOT, run_python
 
+import tfcffi as tfc
 from tfcffi import ops
 from tfcffi.dispatch import assumptions
 
@@ -73,3 +75,56 @@ def test_every_condition_is_what_refuses_some_call(errors):
     # A valid call of these needs a compiled module or a TFLite interpreter.
     untested = re.compile("^Input |^Sout|^subgraph_key")
     assert [each for each in messages if each not in seen and not untested.search(each)] == []
+
+
+@pytest.mark.parametrize(
+    ("splits", "is_batched"),
+    [([[0, 1, 3]], False), ([[0, 1, 2], [0, 2, 3]], True), ([], True)],
+)
+def test_any_ragged_tensor_has_its_gradient_decoded(splits, is_batched):
+    values = np.float32([1, 2, 3])
+    encoded = ops.RaggedTensorToVariant([*map(np.int64, splits)], values, is_batched)
+    outermost = np.int64(splits[0] if splits else 0)
+    decoded = ops.RaggedTensorToVariantGradient(encoded, outermost, [3], "float32")
+    assert decoded.tolist() == [1, 2, 3]
+
+
+def test_a_dataset_taken_out_of_another_has_its_own_dtypes():
+    described = ["int64"], [()]
+    windows = ops.WindowDataset(
+        ops.RangeDataset(0, 2, 1, *described), 2, 2, 1, False, ["variant"], [()]
+    )
+    (window,) = ops.DatasetToSingleElement(windows, ["variant"], [()])
+    add_one = tfc.function(lambda x: x + 1).concrete(np.int64(0))
+    mapped = ops.MapDataset(window, [], add_one, *described, use_inter_op_parallelism=False)
+    assert [*map(int, tfc.iterate(mapped))] == [1, 2]
+
+
+def test_the_keys_of_a_large_batch_are_checked_in_little_memory():
+    run_python(
+        """
+        import pytest, tracemalloc
+        index = np.zeros((5000, 3), np.int64)
+        tracemalloc.start()
+        with pytest.raises(tfc.errors.InvalidArgumentError, match="must differ"):
+            ops.Unbatch(np.ones(1, "f4"), index, 0, 0)
+        assert tracemalloc.get_traced_memory()[1] < 20e6
+        """
+    )
+
+
+def test_each_component_of_a_parallel_tensor_is_checked():
+    run_python(
+        """
+        import pytest
+        with tfc.Context(cpu_devices=2):
+            both = tfc.ParallelDevice(["CPU:0", "CPU:1"])
+            lengths = ops.TensorListLength(ops.TensorListReserve(-1, both.pack([1, 2]), "int32"))
+            assert [*map(int, both.unpack(lengths))] == [1, 2]
+            spectra = ops.RFFT(np.ones(2, "f4"), both.pack([[1], [2]]))
+            assert [each.tolist() for each in both.unpack(spectra)] == [[1], [2, 0]]
+            for length in both.pack([[2], [0]]), [both.pack([2, 0])]:
+                with pytest.raises(tfc.errors.InvalidArgumentError, match="must be positive"):
+                    ops.RFFT(np.ones(2, "f4"), length)
+        """
+    )

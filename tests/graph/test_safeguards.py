@@ -71,9 +71,85 @@ def test_what_is_known_while_building_adds_no_check_to_the_run(graph):
     x, kernel = ops.Placeholder(tfc.float32, (None, 4, 4, 1)), np.ones((1, 1, 1, 1), "f4")
     ops.Conv2DBackpropInput(ops.Shape(x), kernel, x, [1] * 4, "SAME")
     ops.RFFT(x, [8])
-    assert "Assert" not in {each.type for each in graph.operations}
+    assert "InvertPermutation" not in {each.type for each in graph.operations}
     with pytest.raises(tfc.errors.InvalidArgumentError, match="must be positive"):
         ops.RFFT(x, ops.Const([0], tfc.int32))
+
+
+def test_a_check_in_the_run_is_stateless_and_runs_only_if_its_op_does():
+    def spectrum(length):
+        return ops.RFFT(np.ones(4, "f4"), length)
+
+    signature = [tfc.Spec((1,), "int32")]
+    used = tfc.function(spectrum, signature=signature)
+    assert not used.concrete().is_stateful
+    assert used([2]).tolist() == [2, 0]
+    unused = tfc.function(lambda length: (spectrum(length), length + 1)[1], signature=signature)
+    assert unused([0]).tolist() == [1]
+
+
+def test_a_check_in_the_run_survives_the_optimiser_wherever_it_is():
+    run_python(
+        """
+        import pytest
+        total = lambda n: ops.Real(ops.RFFT(np.ones(4, "f4"), n)).sum()
+        signature = [tfc.Spec((1,), "int32")]
+        traced = tfc.function(total, signature=signature)
+        def mapped(n):
+            lengths = ops.TensorDataset([n], [(1,)])
+            totals = ops.MapDataset(lengths, [], traced.concrete(), ["float32"], [()])
+            return ops.DatasetToSingleElement(totals, ["float32"], [()])[0]
+        for work in [
+            total,
+            traced,
+            mapped,
+            lambda n: tfc.cond(n[0] < 9, lambda: total(n), lambda: 0.0),
+            lambda n: tfc.while_loop(lambda x: x < 1, lambda x: (x + total(n),), (0.0,))[0],
+        ]:
+            with tfc.Graph().as_default() as graph:
+                n, other = ops.Placeholder("int32", (1,)), ops.Placeholder("int32", ())
+                result, unrelated = work(n), other + 1
+            session = tfc.Session(graph)
+            assert session.run(unrelated, {other: 1}) == 2
+            staged = tfc.function(work, signature=signature)
+            for run in staged, lambda length: session.run(result, {n: length}):
+                assert float(run([2])) == 2
+                with pytest.raises(tfc.errors.InvalidArgumentError, match="fft_length"):
+                    run([0])
+        """
+    )
+
+
+def test_a_check_in_the_run_takes_no_name_from_the_user(graph):
+    length = ops.Placeholder(tfc.int32, (1,))
+    spectrum = ops.RFFT(ops.Placeholder(tfc.float32, (4,)), length)
+    assert ops.Identity(spectrum).name == "Identity:0"
+    assert ops.Reshape(spectrum, [-1], name="Reshape").name == "Reshape:0"
+
+
+def test_a_gradient_takes_the_sequences_of_a_fractional_pool():
+    def routed(x):
+        y, *edges = ops.FractionalMaxPool(x, [1, 2, 2, 1])
+        return ops.FractionalMaxPoolGrad(x, y, y, *edges)
+
+    x = np.arange(4, dtype="f4").reshape(1, 2, 2, 1)
+    assert tfc.function(routed)(x).numpy().ravel().tolist() == [0, 0, 0, 3]
+
+
+def test_an_export_still_checks_when_tensorflow_loads_it(tmp_path):
+    run_python(
+        """
+        import pytest, tensorflow as tf
+        work = lambda n: ops.Real(ops.RFFT(np.ones(4, "f4"), n))
+        traced = tfc.function(work, signature=[tfc.Spec((1,), "int32")])
+        tfc.SavedModel.export("model", {"serving_default": traced})
+        loaded = tf.saved_model.load("model").signatures["serving_default"]
+        assert [each.numpy().tolist() for each in loaded(n=tf.constant([2])).values()] == [[2, 0]]
+        with pytest.raises(tf.errors.InvalidArgumentError, match="fft_length-must-be-positive"):
+            loaded(n=tf.constant([0]))
+        """,
+        cwd=tmp_path,
+    )
 
 
 def test_constants_that_would_abort_shape_inference_raise():

@@ -16,7 +16,7 @@ from tfcffi.core.nested import Nested
 from tfcffi.dispatch import assumptions
 from tfcffi.dispatch.scope import current_scope
 from tfcffi.dispatch.values import Operand, Value, natural_dtype
-from tfcffi.errors import InvalidArgumentError
+from tfcffi.errors import InvalidArgumentError, UnimplementedError
 
 
 class NotKnownYet(Exception):
@@ -102,6 +102,11 @@ class Input:
         return False
 
     @property
+    def is_symbolic(self) -> bool:
+        """Whether its shape is inferred, rather than that of a value."""
+        return isinstance(self.given, Operand) and not self.given.has_value
+
+    @property
     def held(self) -> "Input":
         """For a variable's handle, something with the variable's shape."""
         variable = Input(0)
@@ -112,7 +117,10 @@ class Input:
     def element_dtypes(self) -> Any:
         """For a dataset, the dtypes that the op which made it declared; none if that is unknown."""
         op, inputs = getattr(self.given, "_origin", None) or (None, ())
-        attrs = op.typed(tuple([each.dtype for each in inputs])).attrs if op and inputs else {}
+        # Some ops give a dataset that was an element of another, and declare that one's dtypes.
+        if not (op and inputs) or op.schema.outputs[0].is_list:
+            return ()
+        attrs = op.typed(tuple([each.dtype for each in inputs])).attrs
         return attrs.get("output_types") or attrs.get("Toutput_types", ())
 
     def _held_shape(self) -> Any:
@@ -152,7 +160,22 @@ def arguments(op: Any, inputs: Sequence[Any], view: Callable[[Any], Input]) -> d
 def check(op: Any, inputs: Sequence[Any]) -> None:
     """Raise if the inputs, one for each that the op declares, break its kernel's assumptions."""
     if conditions := about_inputs(op):
-        _require(conditions, arguments(op, inputs, Input), op.name)
+        try:
+            _require(conditions, arguments(op, inputs, Input), op.name)
+        except UnimplementedError:  # A tensor on a custom device may have no one value.
+            for component in _by_component(inputs) or ():
+                check(op, component)
+
+
+def _by_component(value: Any) -> Sequence[Any] | None:
+    """What each component of a ParallelDevice gets for `value`; None if none of it is on one."""
+    if isinstance(value, list | tuple):
+        split = [*map(_by_component, value)]
+        count = min(map(len, filter(None, split)), default=0)
+        columns = [parts or [each] * count for each, parts in zip(value, split, strict=True)]
+        return [*map(list, zip(*columns, strict=False))] or None
+    device: Any = getattr(getattr(value, "_kind", None), "device", None)
+    return device.unwrap(value) if hasattr(device, "components") else None
 
 
 def about_inputs(op: Any) -> list[assumptions.Condition]:

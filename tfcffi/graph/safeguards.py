@@ -7,6 +7,7 @@ value that only a run will know.
 import contextlib
 import functools
 import itertools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,6 +25,8 @@ READING_FILES = frozenset({"MatchingFiles", "ReadFile"})
 """The runtime takes these ops for stateless."""
 
 _ORDERINGS = ("Greater", "GreaterEqual", "Less", "LessEqual")
+# The optimiser would drop a stateless node whose result nothing reads.
+_INVERT = Op("InvertPermutation", _grappler_do_not_remove=True)
 
 
 def _read_each_time(op: Op, inputs: list[Output]) -> Sequence[Any]:
@@ -90,7 +93,7 @@ class _Symbol(preconditions.Input):
 
 
 def _with_ranks(op: Op, flat: list[Output]) -> list[Any]:
-    """One value or list for each declared input. EnsureShape, unlike Assert, is stateless."""
+    """One value or list for each declared input, with the ranks that later conditions need."""
     lengths, remaining = iter(op.lengths), iter(flat)
     inputs: list[Any] = [
         [*itertools.islice(remaining, next(lengths))] if each.is_list else next(remaining)
@@ -104,23 +107,40 @@ def _with_ranks(op: Op, flat: list[Output]) -> list[Any]:
     return inputs
 
 
+def _fail_unless(holds: Output, message: str) -> Any:
+    """A node that fails, under a name that says why, unless the condition holds.
+
+    An Assert would make its function stateful, and run even if nothing needs the checked op.
+    """
+    words = "-".join(re.findall(r"-?\w+", message))
+    return _INVERT(ops.SelectV2(holds, [0], [1]), name=f"{words}/failed")
+
+
 def _check_in_the_run(op: Op, flat: list[Any]) -> Sequence[Any]:
-    """Make the op wait for an Assert of each condition that is still open."""
+    """The nodes that this adds have a name scope, so that they take no name from the user's."""
+    if not flat:
+        return flat
+    with flat[0].graph.name_scope(f"{op.name}_check"):
+        return _checked(op, flat)
+
+
+def _checked(op: Op, flat: list[Any]) -> Sequence[Any]:
+    """Make the op wait for a check of each condition that is still open."""
     inputs = _with_ranks(op, flat)
-    known, asserts = preconditions.arguments(op, inputs, _Symbol), []
+    known, checks = preconditions.arguments(op, inputs, _Symbol), []
     for condition in assumptions.about_node(op.name) + preconditions.about_inputs(op):
         with contextlib.suppress(preconditions.NotKnownYet):
             holds = condition.holds(*map(known.get, condition.names))
             if type(holds) is Output:
-                asserts.append(ops.Assert(holds, [f"{op.name}: {condition.message}"]))
+                checks.append(_fail_unless(holds, condition.message))
             elif not holds:
                 raise preconditions.refusal(condition, known, op.name)
     flat = flatten(tuple(inputs))
-    if asserts:
+    if checks:
         # Shape inference reads integers, and exports follow handles, so prefer another input.
         costs = [(each.dtype.category == "opaque", each.dtype.is_integer) for each in flat]
         at = costs.index(min(costs))
-        with flat[at].graph.control_dependencies(asserts):
+        with flat[at].graph.control_dependencies(checks):
             flat[at] = ops.Identity(flat[at])
     return flat
 

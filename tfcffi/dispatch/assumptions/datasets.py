@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from tfcffi import ops
 from tfcffi.core import dtypes
 from tfcffi.dispatch.assumptions.rows import Row
 
@@ -75,7 +78,9 @@ def _keys_are_described(op: Any) -> bool:
 
 def _keys_differ(batch_index: Any) -> Any:
     keys = batch_index.values[::3]
-    return (keys[:, None] == keys).astype("int64").sum() == batch_index.size(0)
+    if isinstance(keys, np.ndarray):
+        return len(np.unique(keys)) == len(keys)
+    return ops.Size(ops.Unique(keys)[0]) == ops.Size(keys)
 
 
 def _carries_state(

@@ -62,11 +62,13 @@ def _pooling_fits(
     row_pooling_sequence: Any,
     col_pooling_sequence: Any,
 ) -> Any:
-    rows, columns = row_pooling_sequence.count - 1, col_pooling_sequence.count - 1
-    sizes = orig_input.size(0), rows, columns, orig_input.size(3)
-    return every(
-        x.size(axis) == size for x in (orig_output, out_backprop) for axis, size in enumerate(sizes)
-    )
+    fits = [orig_output.size(axis) == out_backprop.size(axis) for axis in range(4)]
+    fits += [orig_output.size(axis) == orig_input.size(axis) for axis in (0, 3)]
+    for axis, edges in (1, row_pooling_sequence), (2, col_pooling_sequence):
+        # Shape inference makes these one shorter than FractionalMaxPool does.
+        spare = edges.count - orig_output.size(axis)
+        fits.append((spare == 1) | ((spare == 0) & edges.is_symbolic))
+    return every(fits)
 
 
 ROWS: list[Row] = [

@@ -9,6 +9,7 @@ from tfcffi.core import dtypes
 from tfcffi.dispatch.assumptions.rows import Row, before, every
 
 _TESTABLE = {"bool", "float32", "float64", "int8", "int16", "int32", "int64", "string", "uint8"}
+_UNDRAWABLE = "cannot be NaN, or above the largest value of the result"
 
 
 def _batches_agree(resource: Any, indices: Any, batch_dims: int) -> Any:
@@ -119,7 +120,8 @@ ROWS: list[Row] = [
         "rounds must be even, and at least 4",
         lambda rounds: rounds >= 4 and rounds % 2 == 0,
     ),
-    ("RandomPoissonV2", "rate cannot be NaN, or above the result's largest value", _can_be_drawn),
+    ("RandomPoissonV2", f"rate {_UNDRAWABLE}", _can_be_drawn),
+    ("StatelessRandomPoisson", f"lam {_UNDRAWABLE}", lambda lam, dtype: _can_be_drawn(lam, dtype)),
     ("QuantizedInstanceNorm", "x cannot be empty", lambda x: x.count > 0),
     (
         "TfLiteSubgraphExecute",
@@ -142,6 +144,7 @@ ROWS: list[Row] = [
         _row_fits,
     ),
     ("RequantizePerChannel", "input cannot be empty", lambda input: input.count > 0),
+    ("TensorArraySplitV*", "lengths cannot be negative", lambda lengths: lengths.at_least(0)),
     *before(
         22,
         (
@@ -150,7 +153,6 @@ ROWS: list[Row] = [
             lambda seq_len_max, x: seq_len_max.at_least(0) & (seq_len_max.item(0) <= x.size(0)),
         ),
         ("NearestNeighbors", "k cannot be negative", lambda k: k.at_least(0)),
-        ("TensorArraySplitV*", "lengths cannot be negative", lambda lengths: lengths.at_least(0)),
         ("Xla*", "XLA takes no strings", _has_no_strings),
         (
             "TensorListScatterIntoExistingList",

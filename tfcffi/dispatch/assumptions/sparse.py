@@ -12,6 +12,14 @@ def _are_splits(splits: Any, total: Any) -> Any:
     return ends & (values[1:] >= values[:-1]).all()
 
 
+def _splits_the_batch(encoded_ragged_grad: Any, row_splits: Any) -> Any:
+    """Only the outermost splits are given, or a scalar if the tensor had no ragged axis."""
+    is_whole = (encoded_ragged_grad.rank == 0) | (row_splits.rank == 0)
+    has_steps = row_splits.count == encoded_ragged_grad.count + 1
+    values = row_splits.values
+    return (values[1:] >= values[:-1]).all() & (has_steps | is_whole)
+
+
 def _order_fits(
     input_order: bytes, ragged_values: list[Any], sparse_values: list[Any], dense_inputs: list[Any]
 ) -> bool:
@@ -74,11 +82,8 @@ ROWS: list[Row] = [
     ),
     (
         "RaggedTensorToVariantGradient",
-        "row_splits must rise from 0 to the first of dense_values_shape, a step for each variant",
-        lambda encoded_ragged_grad, row_splits, dense_values_shape: (
-            (row_splits.count == encoded_ragged_grad.count + 1)
-            & _are_splits(row_splits, dense_values_shape.item(0))
-        ),
+        "row_splits must rise, by a step for each variant in a batch",
+        _splits_the_batch,
     ),
     (
         "SparseBincount",
