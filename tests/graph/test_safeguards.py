@@ -171,3 +171,16 @@ def test_constants_that_would_abort_shape_inference_raise():
                 tfc.function(lambda: work(bad))()
         """
     )
+
+
+def test_a_failed_check_says_why_in_words():
+    spectrum = tfc.function(lambda n: ops.RFFT(np.ones(4, "f4"), n))
+    with pytest.raises(tfc.errors.InvalidArgumentError, match="RFFT: fft_length must be positive"):
+        spectrum(tfc.tensor([0]))
+
+
+def test_a_trace_captures_a_tensor_array():
+    handle, flow = ops.TensorArrayV3(2, "float32")
+    split = tfc.function(lambda x: ops.TensorArraySplitV3(handle, x, [1, 1], flow))
+    written = split(tfc.tensor([1.0, 2.0]))
+    assert ops.TensorArrayReadV3(handle, 1, written, "float32").tolist() == [2]

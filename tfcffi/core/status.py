@@ -1,5 +1,6 @@
 """TF_Status, and the one place where a failed status becomes an exception."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -21,11 +22,20 @@ def _payloads(status: Pointer) -> dict[str, bytes]:
     return payloads
 
 
+# How a node from graph/safeguards.py fails: its name is the reason.
+_FAILED_CHECK = r"1 is not between 0 and 1(?=\s+\[\[[^\]]*?(\w+)_check/([\w-]+)/failed)"
+
+
+def _with_reason(found: re.Match[str]) -> str:
+    return f"{found[1]}: " + re.sub("-(-?)", r" \1", found[2])
+
+
 def exception_of(status: Pointer, op: str | None = None) -> BaseException:
     """What to raise for a failed status: a callback's own exception, or the code's error."""
     original, message = callbacks.claim(from_c_string(lib.TF_Message(status)))
     if original is not None:
         return original
+    message = re.sub(_FAILED_CHECK, _with_reason, message)
     return errors.for_code(lib.TF_GetCode(status))(message, op, _payloads(status))
 
 

@@ -39,7 +39,10 @@ def spec_of(value: Any) -> Spec:
         return value.spec
     dtype, shape = variable_layout(value) if value.dtype is dtypes.resource else (None, None)
     if dtype is None:
-        return Spec(value.shape, value.dtype)
+        # A TensorArray's handle is a scalar, which shape inference takes for a vector of two.
+        origin = getattr(value, "_origin", (None,))
+        is_array = getattr(origin[0], "name", "").startswith("TensorArray")
+        return Spec(None if is_array else value.shape, value.dtype)
     return Spec((), dtypes.resource, handle_data=_variable_data(dtype, shape))
 
 
