@@ -43,7 +43,6 @@ CALLS = [
     "RaggedGather([q(0, 1)], f(1), i(0), <1|2>)",
     "RaggedTensorToVariantGradient(ragged(), q(0, 1, 2), i(<2|>), 'float32')",
     "RaggedTensorToVariantGradient(ragged(), q(0, 1, 2), i(2), <'float32'|'string'>)",
-    "RaggedTensorToVariantGradient(ragged(), q(0, <1, |>2), i(2), 'float32')",
     "RandomIndexShuffle(c(1), i(1, 2, 3), c(2), rounds=<4|1>)",
     "RandomPoissonV2(i(1), c(<1.0|np.nan>))",
     "StatelessRandomPoisson(i(1), i(1, 2), c(<1.0|np.nan>), 'float32')",
@@ -73,6 +72,8 @@ CALLS = [
     "RequantizePerChannel(c(np.ones((1, 1, <1|0>, 1), 'i4'), 'qint32'), f(1) * 0, f(1), f() * 0, "
     "f())",
     "CropAndResizeGradBoxes(f(1, 1, 1, 1), f(1, 2, 2, 1), f(1, 4) * <1|np.nan>, i(0))",
+    "UniformQuantizedConvolutionHybrid(f(1, 1, 1, 1), c(np.ones((1, <1|0>, 1, 1), 'i1'), "
+    "'qint8'), f(), c(0), 'float32', 'SAME', -9, 9)",
     "XlaDynamicSlice(f(2), c(<[0]|0>), i(1))",
     "XlaEinsum(f(<1, |>2), f(2, 1), 'ij,jk->ik')",
     "XlaLaunchV2([f()], ['float32'], [], [<|0>], function('float32'))",
@@ -96,6 +97,7 @@ EAGER_CALLS = [
     "SparseMatrixSparseCholesky(identity(), i(1, <0|2>), 'float32')",
     "SparseMatrixSparseCholesky(identity(), i(1, <0|1>), 'float32')",
     "TensorArraySplitV3(ops.TensorArrayV3(2, 'float32')[0], f(2), q(<1, 1|4, -2>), f())",
+    "RaggedTensorToVariantGradient(ragged(), q(0, <1, |>2), i(2), 'float32')",
     "XlaRngBitGenerator(c(1), c([0] * 3, 'uint64'), q(<1|2**62>, 8))",
 ]
 if release() < (2, 22):
@@ -111,8 +113,6 @@ if release() < (2, 22):
         "SetSize(q(0, 0<|, 0>)[None], i(1), q(1, 1), False)",
         "TensorListScatterIntoExistingList(items(), f(1), i(<1|-2>))",
         "TensorListSetItem(items(), c(<3|-2>), f(), True)",
-        "UniformQuantizedConvolutionHybrid(f(1, 1, 1, 1), c(np.ones((1, <1|0>, 1, 1), 'i1'), "
-        "'qint8'), f(), c(0), 'float32', 'SAME', -9, 9)",
         "DepthToSpace(f(1, 1, 1, 4), <2|10**6>)",
         "DepthwiseConv2dNative(f(1, 1, 1, <2|4>), f(1, 1, 2, 1), [1] * 4, 'SAME')",
         "NearestNeighbors(f(2, 2), f(2, 2), q(<1|-1>)[0])",

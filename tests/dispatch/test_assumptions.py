@@ -89,6 +89,22 @@ def test_any_ragged_tensor_has_its_gradient_decoded(splits, is_batched):
     assert decoded.tolist() == [1, 2, 3]
 
 
+def test_variants_with_no_gradient_are_decoded_as_zeros():
+    run_python(
+        """
+        none = ops.OptionalNone()
+        pair = ops.Pack([none] * 2)
+        for variants, splits in (none, [0]), (none, [0, 1, 2]), (pair, 0), (pair, [0, 5, 9]):
+            decoded = ops.RaggedTensorToVariantGradient(variants, splits, [2, 1], "float32")
+            assert decoded.tolist() == [[0], [0]]
+        one = ops.RaggedTensorToVariant([], [7.0], False)
+        mixed = ops.Pack([none, one])
+        decoded = ops.RaggedTensorToVariantGradient(mixed, [0, 2, 3], [3], "float32")
+        assert decoded.tolist() == [0, 0, 7]
+        """
+    )
+
+
 def test_a_dataset_taken_out_of_another_has_its_own_dtypes():
     described = ["int64"], [()]
     windows = ops.WindowDataset(

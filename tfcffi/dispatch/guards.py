@@ -112,6 +112,21 @@ def _refuse_repeated_rows(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
     return apply(op, [inputs[0], ops.Reshape(checked - starts, shape)])
 
 
+def _split_for_each_variant(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
+    """A variant with no gradient stands for zeros, which the kernel sizes by unchecked splits.
+
+    Splits that are not a batch's, such as a scalar, give way to even ones.
+    """
+    variants, given, shape = map(as_value, inputs)
+    given = ops.Cast(ops.Reshape(given, [-1]), dtypes.int64)
+    count, rows = ops.Size(variants, dtypes.int64), ops.Cast(shape, dtypes.int64)[:1]
+    even = ops.Range(0, count + 1, 1) * rows // ops.Maximum(count, 1)
+    start = ops.SelectV2(ops.Equal(ops.Size(given, dtypes.int64), count + 1), count + 1, 0)
+    inner = ops.ConcatV2([even, given], 0)[start + 1 : start + count]
+    splits = ops.ConcatV2([[0], ops.Minimum(ops.Maximum(inner, 0), rows), rows], 0)
+    return apply(op, [variants, splits[: count + 1], inputs[2]])
+
+
 def _refuse_on_cpu(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
     if not re.search("[GT]PU", current_scope().settings.device):
         raise UnimplementedError("This crashes on a CPU; name a GPU or TPU with `tfcffi.device`")
@@ -124,6 +139,7 @@ _GUARDS: dict[str, Guard] = {
     **({"(Conjugate)?Transpose": _count_axes_from_the_end} if release() < (2, 20) else {}),
     "Conv3DBackpropInputV2|StatefulRandomBinomial": _sizes_as_int32,
     "SparseMatrixSparseCholesky": _refuse_repeated_rows,
+    "RaggedTensorToVariantGradient": _split_for_each_variant,
     "XlaReplicaId": _refuse_on_cpu,
     "MatrixLogarithm": _refuse_singular,
     "AssignVariableOp": _assign_a_value,

@@ -145,6 +145,7 @@ ROWS: list[Row] = [
     ),
     ("RequantizePerChannel", "input cannot be empty", lambda input: input.count > 0),
     ("TensorArraySplitV*", "lengths cannot be negative", lambda lengths: lengths.at_least(0)),
+    ("UniformQuantizedConvolution*", "rhs cannot be empty", lambda rhs: rhs.count > 0),
     *before(
         22,
         (
@@ -166,7 +167,6 @@ ROWS: list[Row] = [
                 not resize_if_index_out_of_bounds or index.at_least(0)
             ),
         ),
-        ("UniformQuantizedConvolution*", "rhs cannot be empty", lambda rhs: rhs.count > 0),
         ("TensorScatter*", "updates has too few dimensions for indices", _updates_fit),
         (
             "UnicodeDecodeWithOffsets",
