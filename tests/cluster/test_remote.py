@@ -114,6 +114,24 @@ def test_a_function_sees_the_assignments_before_it(connected):
         assert read().item() == step
 
 
+def test_an_executors_block_sees_the_remote_ops_before_it(cluster, context):
+    context.connect(cluster)
+    with tfc.device(FIRST):
+        variable, big = tfc.Variable(0.0), ops.Fill([600, 600], 1.0)
+    read = tfc.function(lambda: variable + 0)
+    assert read().item() == 0
+    with tfc.device(FIRST):
+        variable.assign(ops.Max(ops.MatMul(ops.MatMul(big, big), big), [0, 1]))
+    with tfc.Executor():
+        assert read().item() == 600**2
+    with tfc.device(FIRST):
+        _ = big @ big @ big
+        queue = ops.FIFOQueueV2([tfc.float32])
+    with tfc.Executor():
+        ops.QueueEnqueueV2(queue, [5.0])
+    assert ops.QueueSizeV2(queue).item() == 1
+
+
 def test_a_remote_failure_is_raised_once_and_spares_local_ops(cluster, context):
     context.connect(cluster)
     x = tfc.tensor(M)

@@ -122,7 +122,7 @@ def interruptible(
 
 @contextlib.contextmanager
 def deadline(seconds: float, cancel: Callable[[], object]) -> Iterator[None]:
-    """Have another thread call `cancel` if a block takes too long. This works at exit too."""
+    """Have another thread keep calling `cancel` once a block is overdue. This works at exit too."""
     watcher, entry = _watcher(), (time.monotonic() + seconds, cancel)
     watcher.deadlines.append(entry)
     os.write(watcher.wakeup, b"\0")

@@ -216,11 +216,9 @@ class Watchdog:
             self._abandon(member)
 
     def _abandon(self, member: _Member) -> None:
-        failing = threading.Thread(target=self.streams.fail, args=[member.task], daemon=True)
-        failing.start()
-        while failing.is_alive():  # It waits for a frozen task like any other call.
-            sockets.cut(member.endpoints)
-            failing.join(_RECUT_SECONDS)
+        # This waits for a frozen task like any other call, and at exit no thread can be started.
+        with interrupts.deadline(0, lambda: sockets.cut(member.endpoints)):
+            self.streams.fail(member.task)
 
     def _interrupt(self, key: object) -> None:
         def keep_cutting() -> None:

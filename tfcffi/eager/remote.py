@@ -123,7 +123,12 @@ class Route:
                 self.link.make_cancellable(tasks, is_function=True)
         for position in self._uploaded:
             inputs[position]._require_sendable()
-        stream = self._stream
+        stream, usual = self._stream, self.link.executor
+        if stream is not usual and (  # Ops from before an executor's block are in this one.
+            (usual._queue.has_sent and self.runner is not stream and not self._reach.spans)
+            or (usual._queue.has_sent_writes and self._is_function)
+        ):
+            self._context._reporting(usual.wait)
         if self.runner is not stream:
             if self._has_new_functions:  # They are on their way to the worker, in the stream.
                 self._confirm(inputs)
