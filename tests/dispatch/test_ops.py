@@ -148,3 +148,7 @@ def test_attrs_round_trip_alone_and_in_lists(kind, given, read):
 def test_tensor_protos_that_tensorflow_abbreviates_are_read_whole(tf, dtype):
     proto = tf.make_tensor_proto(tfc.tensor(1, dtype).numpy(), shape=[2, 3])
     assert_same(tensor_protos.to_numpy(proto), tf.make_ndarray(proto))
+
+
+def test_dispatch_keeps_alive_the_inputs_that_it_draws_from_a_sequence():
+    assert tfc.Op("AddV2").dispatch(tfc.tensor([1.0, 2.0]), None).item() == 3

@@ -123,6 +123,7 @@ class Op:
 
     def dispatch(self, inputs: Sequence[Any], name: str | None) -> Any:
         """Guard and flatten one value for each declared input, and hand them to the scope."""
+        inputs = tuple(inputs)  # The rows of a tensor would be freed before the op ran.
         if self._guard is None:
             return self._flatten_and_apply(inputs, name)
         apply = functools.partial(Op._flatten_and_apply, name=name)
