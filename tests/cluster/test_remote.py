@@ -117,13 +117,15 @@ def test_a_function_sees_the_assignments_before_it(connected):
 def test_an_executors_block_sees_the_remote_ops_before_it(cluster, context):
     context.connect(cluster)
     with tfc.device(FIRST):
-        variable, big = tfc.Variable(0.0), ops.Fill([600, 600], 1.0)
+        variable, big = tfc.Variable(0.0), ops.Fill([1200, 1200], 1.0)
     read = tfc.function(lambda: variable + 0)
     assert read().item() == 0
-    with tfc.device(FIRST):
-        variable.assign(ops.Max(ops.MatMul(ops.MatMul(big, big), big), [0, 1]))
-    with tfc.Executor():
-        assert read().item() == 600**2
+    for count, outer in enumerate([context.as_default(), tfc.Executor()], 1):
+        with outer:
+            with tfc.device(FIRST):
+                variable.assign_add(ops.Max(ops.MatMul(ops.MatMul(big, big), big), [0, 1]))
+            with tfc.Executor():
+                assert read().item() == count * 1200**2
     with tfc.device(FIRST):
         _ = big @ big @ big
         queue = ops.FIFOQueueV2([tfc.float32])

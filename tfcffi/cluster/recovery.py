@@ -78,7 +78,7 @@ class Recovery:
             faults = self._watchdog.abandon_faulty() if is_suspect else []
             self._check_doubted()  # First, since the waits below end only for work on record.
             self._resume(None if is_suspect else error, drain=bool(faults))
-            if isinstance(error, Error) and not faults:
+            if isinstance(error, Error) and not (faults or error.code in _SIGNS_OF_A_FAULT):
                 self._watchdog.suspect_streams()
             self._mend_streams()
             if faults and isinstance(error, Error):

@@ -287,7 +287,7 @@ class Executor(Closeable):
         if (
             outer
             and outer is not self
-            and outer.asynchronous
+            and (outer.asynchronous or (type(outer) is Executor and outer._queue.has_sent_writes))
             and not (outer.closed or outer._queue.awaits_peer)
         ):
             outer._drained()
