@@ -1,7 +1,9 @@
 """What a fork or the interpreter's exit means for the runtime."""
 
 import atexit
+import contextlib
 import os
+import threading
 from collections.abc import Callable
 
 from tfcffi.capi.library import native
@@ -59,5 +61,17 @@ def _exit() -> None:
         native.tfcffi_freeing_stopped = True
 
 
+def _index_ops() -> None:
+    """The first lookup of an op has the runtime index them all, which needs no GIL."""
+    status = native.TF_NewStatus()
+    native.TF_OpIsStateful(b"NoOp", status)
+    native.TF_DeleteStatus(status)
+
+
+# Meanwhile Python imports the layers above. A fork must not find the index half built.
+_indexing = threading.Thread(target=_index_ops, name="tfcffi-indexing")
+with contextlib.suppress(RuntimeError):  # No thread can start during exit.
+    _indexing.start()
+    os.register_at_fork(before=_indexing.join)
 os.register_at_fork(after_in_child=_after_fork)
 atexit.register(_exit)
