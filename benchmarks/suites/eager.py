@@ -48,7 +48,23 @@ CASES = [
     ("`a << b`", "i << i", "tf.bitwise.left_shift(I, I)"),
     ("Sum of 100,000 int32, in 64 bits", "many.sum()", "tf.reduce_sum(tf.cast(MANY, tf.int64))"),
     ("`a.astype`", "a.astype(tfc.int32)", "tf.cast(A, tf.int32)"),
-    ("`a.T`, 1000x1000", "(m + m).T", "tf.transpose(M + M)"),
+    ("`a.T`, 1000x1000", "m.T", "tf.transpose(M)"),
+    (
+        "Transposing 6 MB of images",
+        "batch.transpose(0, 3, 1, 2)",
+        "tf.transpose(BATCH, [0, 3, 1, 2])",
+    ),
+    (
+        "`ops.MaxPool`, 6 MB",
+        "ops.MaxPool(batch, [1, 2, 2, 1], [1, 2, 2, 1], 'VALID')",
+        "tf.nn.max_pool2d(BATCH, 2, 2, 'VALID')",
+    ),
+    (
+        "`ops.Conv2D`, 6 MB",
+        "ops.Conv2D(batch, weights, [1, 1, 1, 1], 'SAME')",
+        "tf.nn.conv2d(BATCH, WEIGHTS, 1, 'SAME')",
+    ),
+    ("`ops.Softmax`, 1000x1000", "ops.Softmax(m)", "raw.Softmax(logits=M)"),
     ("Iterating over 1,000 rows", "list(m)", "list(M)"),
     ("Op in a `device` block", "with tfc.device('CPU:0'): a + b", "with tf.device('CPU:0'): A + B"),
     ("Random op", "ops.RandomUniform([2, 2], tfc.float32)", "tf.random.uniform([2, 2])"),
@@ -76,6 +92,8 @@ def names() -> dict[str, object]:
         "many": random.integers(1000, size=100_000, dtype=np.int32),
         "half": random.random((1000, 1000)) < 0.5,
         "image": random.random((1, 4, 4, 1), np.float32),
+        "batch": random.random((16, 56, 56, 32), np.float32),
+        "weights": random.random((3, 3, 32, 32), np.float32),
         "mask": random.random(1000) < 0.01,
     }
     return {

@@ -101,7 +101,11 @@ def test_jupyter_kernel_runs_cells_and_interrupts_a_wait(tmp_path):
                 content = client.get_shell_msg(timeout=60)["content"]
                 return content.get("ename", content["status"])
             assert outcome("import tfcffi as tfc; q = tfc.ops.FIFOQueueV2(['int32'])") == "ok"
-            assert outcome("tfc.ops.QueueDequeueV2(q, ['int32'])", True) == "KeyboardInterrupt"
+            # So that the interrupt finds the next cell waiting, however slow the machine.
+            first = "tfc.ops.QueueEnqueueV2(q, [1]); tfc.ops.QueueDequeueV2(q, ['int32'])"
+            assert outcome(first) == "ok"
+            ended_by = outcome("tfc.ops.QueueDequeueV2(q, ['int32'])", True)
+            assert ended_by == "KeyboardInterrupt", ended_by
             assert outcome("assert tfc.function(lambda x: x + 1)(tfc.tensor(1)) == 2") == "ok"
         finally:
             client.stop_channels()

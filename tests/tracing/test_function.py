@@ -485,6 +485,7 @@ def test_a_cycle_through_many_arguments_stops_tracing():
 
 
 def test_retracing_with_new_attrs_leaves_no_more_kernels_behind(context, monkeypatch):
+    monkeypatch.setattr("tfcffi.graph.rewriting.revision", 0)  # Other tests have added passes.
     monkeypatch.setattr(shortcut, "_kernels", set())
     monkeypatch.setattr(shortcut, "_MOST_KERNELS", 3)
     function, x = tfc.function(lambda x, alpha: ops.LeakyRelu(x, alpha)), tfc.tensor(-1.0)

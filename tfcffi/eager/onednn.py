@@ -17,6 +17,7 @@ from tfcffi.eager.context import Context
 from tfcffi.eager.creation import from_array
 from tfcffi.eager.tensor import adopt
 
+LABEL = "MklNameChangeOp"
 _REWRITES = {"MatMul": b"_MklMatMul", "BatchMatMulV2": b"_MklBatchMatMulV2"}
 _observed: dict[str, bool] = {}
 
@@ -24,19 +25,23 @@ _observed: dict[str, bool] = {}
 def rewritten(typed: TypedOp, context: Context) -> bytes | None:
     """The op that the runtime would run in place of this one, if any."""
     name = typed.schema.name
-    if name not in _REWRITES or typed.attrs["T"] is not dtypes.float32 or not context._is_plain:
-        return None
-    if any(each.type != "CPU" for each in context.devices()):
-        return None
+    is_candidate = name in _REWRITES and typed.attrs["T"] is dtypes.float32
+    return _REWRITES[name] if is_candidate and is_used(context, name) else None
+
+
+def is_used(context: Context, name: str = "MatMul") -> bool:
+    """Whether the runtime gives this op to oneDNN, on every device of the context."""
+    if not context._is_plain or any(each.type != "CPU" for each in context.devices()):
+        return False
     if name not in _observed:
         _observed[name] = _is_rewritten(name, context)
-    return _REWRITES[name] if _observed[name] else None
+    return _observed[name]
 
 
 @functools.cache
 def label() -> dict[str, bytes]:
     """The attr that selects the kernel of a rewritten op."""
-    return {"_kernel": attrs.encode("_kernel", "string", "MklNameChangeOp").SerializeToString()}
+    return {"_kernel": attrs.encode("_kernel", "string", LABEL).SerializeToString()}
 
 
 def _is_rewritten(name: str, context: Context) -> bool:

@@ -13,6 +13,7 @@ from tfcffi.dispatch.scope import Scope, Settings
 from tfcffi.dispatch.values import Operand, Value, literal_key
 from tfcffi.eager import creation, resources
 from tfcffi.eager.context import Context, PlacementPolicy, default_context
+from tfcffi.eager.large_inputs import by_size
 from tfcffi.eager.plan import Plan
 from tfcffi.eager.tensor import Tensor
 
@@ -129,7 +130,7 @@ class EagerScope(Scope):
         elif resources.is_unnamed(op):
             plan = resources.distinct_plan(op, key[2:], context, self)
         else:
-            plan = Plan(op, key[2:], context, self.settings)
+            plan = by_size(Plan(op, key[2:], context, self.settings), key[2:], self.settings)
         if op.is_reused:
             forget_long_lists(context._plans, key, len)
             remember(context._plans, key, plan, _MOST_PLANS)
