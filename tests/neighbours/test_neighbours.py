@@ -94,11 +94,14 @@ def test_jupyter_kernel_runs_cells_and_interrupts_a_wait(tmp_path):
         try:
             client.wait_for_ready(60)
             def outcome(cell, interrupt=False):
-                client.execute(cell, stop_on_error=False)
+                request = client.execute(cell, stop_on_error=False)
                 if interrupt:
                     time.sleep(2)
                     manager.interrupt_kernel()
-                content = client.get_shell_msg(timeout=60)["content"]
+                # A kernel that was slow to start also answers each repeated readiness check.
+                replies = iter(lambda: client.get_shell_msg(timeout=60), None)
+                reply = next(each for each in replies if each["parent_header"]["msg_id"] == request)
+                content = reply["content"]
                 return content.get("ename", content["status"])
             assert outcome("import tfcffi as tfc; q = tfc.ops.FIFOQueueV2(['int32'])") == "ok"
             # So that the interrupt finds the next cell waiting, however slow the machine.
