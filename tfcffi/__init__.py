@@ -10,7 +10,7 @@ from typing import Any
 
 from tfcffi.eager import pickling as _pickling  # noqa: F401 (must be loaded before any fork)
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __array_api_version__ = "2025.12"
 
 
