@@ -8,6 +8,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 Work = str | Callable[[], object]
+Table = dict[str, dict[str, str]]
+"""For each row's label, its cells by the column's heading."""
 
 
 class Row(NamedTuple):
@@ -18,6 +20,7 @@ class Row(NamedTuple):
     theirs: float
     target: float = 0.95
     unit: str = "s"
+    pytorch: float | None = None
 
     @property
     def ratio(self) -> float:
@@ -95,3 +98,15 @@ def compare_processes(
     our_time, our_peak, their_time, their_peak = map(min, zip(*runs, strict=True))
     memory = Row(f"{case}: peak memory", our_peak, their_peak, unit="MiB")
     return Row(case, our_time, their_time, target), memory
+
+
+def markdown(heading: str, table: Table) -> str:
+    """A Markdown table, whose first column has `heading` and the labels of the rows."""
+    columns = list(dict.fromkeys(column for cells in table.values() for column in cells))
+    lines = [[heading, *columns], ["---", *["--:"] * len(columns)]]
+    lines += [[label, *(cells.get(name, "") for name in columns)] for label, cells in table.items()]
+    return "\n".join(map(markdown_row, lines))
+
+
+def markdown_row(cells: list[str]) -> str:
+    return "| " + " | ".join(cells) + " |"

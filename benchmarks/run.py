@@ -13,10 +13,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from harness import Growth, Row
+from harness import Growth, Row, markdown
 
-TABLE_HEAD = "| Case | TensorFlow | tfcffi | Ratio | Target |\n|---|--:|--:|--:|--:|"
-GROWTH_HEAD = "| Case | Size | Time | At ten times the size | Factor |\n|---|--:|--:|--:|--:|"
 SUITES = sorted(path.stem for path in (Path(__file__).parent / "suites").glob("*.py"))
 
 
@@ -29,44 +27,49 @@ def amount(value: float, unit: str) -> str:
     return f"{value * scale:.3g} {unit}"
 
 
-def line(row: Row) -> str:
-    verdict = f"{row.target:.3g}x" + ("" if row.is_met else " **missed**")
-    cells = [
-        row.case,
-        amount(row.theirs, row.unit),
-        amount(row.ours, row.unit),
-        f"{row.ratio:.2f}x",
-        verdict,
-    ]
-    return "| " + " | ".join(cells) + " |"
+def cells(row: Row) -> dict[str, str]:
+    columns = {
+        "TensorFlow": amount(row.theirs, row.unit),
+        "tfcffi": amount(row.ours, row.unit),
+        "vs TensorFlow": f"{row.ratio:.2f}x",
+        "Target": f"{row.target:.3g}x" + ("" if row.is_met else " **missed**"),
+    }
+    if row.pytorch:
+        columns["PyTorch"] = amount(row.pytorch, row.unit)
+        columns["vs PyTorch"] = f"{row.pytorch / row.ours:.2f}x"
+    return columns
 
 
-def growth_line(row: Growth) -> str:
-    times = f"{amount(row.usual, 's')} | {amount(row.tenfold, 's')}"
-    return f"| {row.case} | {row.size:,} | {times} | {row.tenfold / row.usual:.1f} |"
+def growth_cells(row: Growth) -> dict[str, str]:
+    return {
+        "Size": f"{row.size:,}",
+        "Time": amount(row.usual, "s"),
+        "At ten times the size": amount(row.tenfold, "s"),
+        "Factor": f"{row.tenfold / row.usual:.1f}",
+    }
 
 
 def compile_bytecode() -> None:
     """Without bytecode, TensorFlow's import takes twice as long and flatters tfcffi."""
-    for package in ("tfcffi", "tensorflow", "keras", "numpy", "google.protobuf"):
+    for package in ("tfcffi", "tensorflow", "keras", "numpy", "google.protobuf", "torch"):
         spec = importlib.util.find_spec(package)
         for folder in (spec and spec.submodule_search_locations) or ():
             compileall.compile_dir(folder, quiet=2)
 
 
 def run_suite(name: str, record: Path | None) -> None:
-    print(f"\n### {name}\n\n{TABLE_HEAD}")
-    growths = []
+    comparisons, growths = {}, {}
     for row in importlib.import_module(f"suites.{name}").rows():
+        print(row, file=sys.stderr)
         if isinstance(row, Growth):
-            growths.append(growth_line(row))
+            growths[row.case] = growth_cells(row)
         else:
-            print(line(row), flush=True)
+            comparisons[row.case] = cells(row)
         if record:
             with record.open("a") as file:
                 print(json.dumps({"suite": name, **row._asdict()}), file=file)
-    if growths:
-        print("", GROWTH_HEAD, *growths, sep="\n")
+    tables = [markdown("Case", table) for table in (comparisons, growths) if table]
+    print(f"\n### {name}", *tables, sep="\n\n")
 
 
 def main() -> None:

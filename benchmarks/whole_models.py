@@ -5,7 +5,8 @@
 
 Models are built and converted to ONNX once, and kept in FOLDER. Each engine runs in a process of
 its own, without a network and with its usage reporting off. Every answer is compared with
-TensorFlow's. Ratios above 1 mean that tfcffi with `optimize=True` is ahead.
+TensorFlow's. Ratios above 1 mean that tfcffi with `optimize=True` is ahead. The row
+"Four large models" is the geometric mean of the first four.
 """
 
 import argparse
@@ -17,6 +18,8 @@ import sys
 import time
 from pathlib import Path
 
+from harness import Table, markdown
+
 HERE = Path(__file__).parent
 LARGE = {
     "mobilenet": "MobileNetV2",
@@ -24,7 +27,12 @@ LARGE = {
     "resnet": "ResNet50",
     "encoder": "Encoder, 6 layers",
 }
-CORE = LARGE | {"lstm": "Two LSTM layers", "mlp": "Small MLP"}
+CORE = LARGE | {
+    "lstm": "Two LSTM layers",
+    "mlp": "Small MLP",
+    "tabular": "tf.Example in, the small MLP behind",
+    "text": "Text in, three Conv1D layers behind",
+}
 WIDE = {
     "mobilenet_v3": "MobileNetV3Large",
     "densenet": "DenseNet121",
@@ -33,8 +41,6 @@ WIDE = {
     "bigru": "Two bidirectional GRUs",
     "audio": "Conv1D on raw audio",
     "detector": "Detector with NMS",
-    "text": "TextVectorization and Conv1D",
-    "tabular": "tf.Example and an MLP",
     "minilm": "all-MiniLM-L6-v2",
     "timm_resnet": "resnet50.a1_in1k",
 }
@@ -61,7 +67,11 @@ WITH_BFLOAT16 = ("openvino", "optimized")
 TOLERANCES = {"": 1e-3, "-bfloat16": 0.1}
 ENVIRONMENT = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "TF_CPP_MIN_LOG_LEVEL": "3"}
 
+AGAINST = ("vs TensorFlow", "vs ONNX Runtime", "vs OpenVINO", "vs the better peer")
+
 Figures = dict[str, float]
+Results = dict[tuple[str, str], dict[str, Figures]]
+"""For each model and precision, the figures of each engine."""
 
 
 def run_offline(*arguments: object) -> subprocess.CompletedProcess[str]:
@@ -123,32 +133,31 @@ def ratios(name: str, row: dict[str, Figures]) -> list[float | None]:
     return [cost / ours if cost and ours else None for cost in [*peers, best]]
 
 
-def print_table(name: str, rows: dict[tuple[str, str], dict[str, Figures]]) -> None:
-    def print_row(*cells: str) -> None:
-        print("|", " | ".join(cells), "|")
+def table(name: str, results: Results) -> Table:
+    """Return one measure of every model, with the geometric means of the large ones."""
 
     def format_figure(value: float | None) -> str:
         return "" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
-    def format_ratios(values: list[float | None]) -> list[str]:
-        return [f"{value:.2f}x" if value else "" for value in values]
+    def format_ratios(values: list[float | None]) -> dict[str, str]:
+        return {
+            column: f"{value:.2f}x" if value else ""
+            for column, value in zip(AGAINST, values, strict=True)
+        }
 
-    engines = [e for e in ENGINES if any(name in row.get(e, ()) for row in rows.values())]
-    against = ["vs TensorFlow", "vs ONNX Runtime", "vs OpenVINO", "vs the better"]
-    print(f"\n### {MEASURES[name]}\n")
-    print_row("Model", *map(ENGINES.__getitem__, engines), *against)
-    print_row("---", *["--:"] * (len(engines) + len(against)))
+    engines = [e for e in ENGINES if any(name in row.get(e, ()) for row in results.values())]
+    rows = {}
     for precision in [""] if name in AT_START else TOLERANCES:
         suffix = precision.replace("-", ", ")
-        chosen = {model: row for (model, each), row in rows.items() if each == precision}
+        chosen = {model: row for (model, each), row in results.items() if each == precision}
         for model, row in chosen.items():
-            figures = [format_figure(row.get(engine, {}).get(name)) for engine in engines]
-            print_row(MODELS[model] + suffix, *figures, *format_ratios(ratios(name, row)))
+            figures = {ENGINES[e]: format_figure(row.get(e, {}).get(name)) for e in engines}
+            rows[MODELS[model] + suffix] = figures | format_ratios(ratios(name, row))
         if LARGE.keys() <= chosen.keys():
             columns = zip(*(ratios(name, chosen[model]) for model in LARGE), strict=True)
             means = [statistics.geometric_mean(each) if all(each) else None for each in columns]
-            title = f"**First four{suffix}, geometric mean**"
-            print_row(title, *[""] * len(engines), *format_ratios(means))
+            rows[f"Four large models{suffix}"] = format_ratios(means)
+    return rows
 
 
 def main() -> None:
@@ -162,6 +171,7 @@ def main() -> None:
     parser.add_argument("--measures", nargs="*", choices=MEASURES, default=list(MEASURES))
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=usual_engines)
     parser.add_argument("--no-bfloat16", action="store_true", help="leave out the bfloat16 rows")
+    parser.add_argument("--record", type=Path, help="also append each row to this JSON Lines file")
     arguments = parser.parse_args()
     subprocess.run(["unshare", "-r", "-n", "true"], check=True)
 
@@ -180,8 +190,14 @@ def main() -> None:
             for engine in filter(row.__contains__, WITH_BFLOAT16):
                 figures = measure(folder, engine, "-bfloat16", arguments.measures, notes)
                 rows[model, "-bfloat16"][engine] = figures
+    if arguments.record:
+        with arguments.record.open("a") as file:
+            for (model, precision), row in rows.items():
+                print(
+                    json.dumps({"model": model, "precision": precision, "engines": row}), file=file
+                )
     for name in arguments.measures:
-        print_table(name, rows)
+        print(f"\n### {MEASURES[name]}\n\n{markdown('Model', table(name, rows))}")
     if any(precision for _, precision in rows):
         notes.append("In the bfloat16 rows, TensorFlow and ONNX Runtime still compute in float32.")
     print("", *(f"- {note}" for note in notes), sep="\n")

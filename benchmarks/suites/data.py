@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 from harness import Growth, Row, compare, compare_processes, first_result
-from sklearn.datasets import load_sample_image
 
 import tfcffi as tfc
 
@@ -60,7 +59,7 @@ def datasets() -> Iterator[Row]:
     for name, (build, target) in PIPELINES.items():
         both = build(tfc.Dataset.from_slices), build(tf.data.Dataset.from_tensor_slices)
         epochs = [partial(collections.deque, dataset, 0) for dataset in both]
-        yield compare(f"an epoch: {name}", *epochs, target, rounds=3)
+        yield compare(f"An epoch of a `Dataset`: {name}", *epochs, target, rounds=3)
 
 
 def command(arguments: str) -> str:
@@ -87,7 +86,9 @@ def tables() -> Iterator[Row]:
         frame[:size].to_csv("rows.csv", index=False)
         ours = command("tabular rows.csv -o ours.csv --keep id")
         theirs = TABLE_SCRIPT.format(table="rows.csv")
-        time, memory = compare_processes(f"score {size:,} rows", ours, theirs, target, rounds=3)
+        time, memory = compare_processes(
+            f"`tfcffi score`, {size:,} CSV rows", ours, theirs, target, rounds=3
+        )
         yield from (time, memory)
     header, _, body = Path("rows.csv").read_bytes().partition(b"\n")
     with open("rows.csv", "wb") as file:
@@ -98,13 +99,17 @@ def tables() -> Iterator[Row]:
 
 def images() -> Iterator[Row]:
     keras.applications.MobileNetV2(weights=None).export("mobilenet", verbose=False)
-    photo = load_sample_image("china.jpg")
+    # Smooth colours with some grain compress about as much as a photograph does.
+    random = np.random.default_rng(0)
+    colours = tf.image.resize(random.uniform(0, 230, (27, 40, 3)), (427, 640), "bilinear").numpy()
+    photo = (colours + random.uniform(0, 25, colours.shape)).astype(np.uint8)
     os.mkdir("photos")
     for n in range(2000):
         crop = photo[n % 50 :, n // 50 :][:375, :500]
         Path(f"photos/{n:04}.jpg").write_bytes(tf.io.encode_jpeg(crop).numpy())
     ours = command("mobilenet photos -o ours.parquet --optimize")
-    yield from compare_processes("score 2,000 JPEGs", ours, IMAGE_SCRIPT, 2, rounds=1)
+    case = "`tfcffi score --optimize`, 2,000 JPEGs, MobileNetV2"
+    yield from compare_processes(case, ours, IMAGE_SCRIPT, 2, rounds=1)
 
 
 def rows() -> Iterator[Row | Growth]:

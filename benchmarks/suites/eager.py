@@ -1,11 +1,12 @@
-"""Start-up, operators, ops and variables."""
+"""Start-up, operators, ops and variables, also beside PyTorch if it is installed."""
 
+import importlib.util
 import itertools
 from collections.abc import Iterator
 
 import numpy as np
 import tensorflow as tf
-from harness import Growth, Row, compare, compare_processes, growth
+from harness import Growth, Row, best_times, compare, compare_processes, first_result, growth
 
 import tfcffi as tfc
 
@@ -80,11 +81,17 @@ CASES = [
     ("`a @ b`, 1000x1000", "m @ m", "M @ M"),
     ("`a + b`, 1000x1000", "m + m", "M + M"),
 ]
+# PyTorch runs tfcffi's statement in these cases, on tensors of its own.
+IN_PYTORCH = {
+    *("a + b", "a @ b", "a.sum()", "a * 2.0", "a[0, 1:]", "a // b", "float(a.sum())", "v * a"),
+    *("m[mask]", "m[half]", "m[many, many]", "m // 0.3", "m @ m", "m + m", "list(m)"),
+    "((a @ b + 1).T @ a).mean(0)",
+}
 
 
-def names() -> dict[str, object]:
+def inputs() -> dict[str, np.ndarray]:
     random = np.random.default_rng(0)
-    arrays = {
+    return {
         "a": random.random((2, 2), np.float32),
         "b": random.random((2, 2), np.float32),
         "m": random.random((1000, 1000), np.float32),
@@ -96,6 +103,17 @@ def names() -> dict[str, object]:
         "weights": random.random((3, 3, 32, 32), np.float32),
         "mask": random.random(1000) < 0.01,
     }
+
+
+def pytorch_names() -> dict[str, object]:
+    import torch
+
+    tensors = {name: torch.from_numpy(array) for name, array in inputs().items()}
+    return tensors | {"v": torch.nn.Parameter(tensors["a"], requires_grad=False)}
+
+
+def names() -> dict[str, object]:
+    arrays = inputs()
     return {
         **{name: tfc.tensor(array) for name, array in arrays.items()},
         **{name.upper(): tf.constant(array) for name, array in arrays.items()},
@@ -106,7 +124,7 @@ def names() -> dict[str, object]:
         "v": tfc.Variable(arrays["a"]),
         "V": tf.Variable(arrays["a"]),
         "prepared": tfc.Op("MatMul", transpose_a=True),
-        "picks": random.integers(1000, size=8),
+        "picks": np.random.default_rng(0).integers(1000, size=8),
         "reals": itertools.count(0.5),
         "rows": itertools.cycle(range(1000)),
     }
@@ -119,11 +137,20 @@ def rows() -> Iterator[Row | Growth]:
         "import tensorflow as tf; a = tf.constant([1., 2.]); (a + a).numpy()",
         target=6,
     )
+    has_pytorch = importlib.util.find_spec("torch") is not None
+    if has_pytorch:
+        code = "import torch; a = torch.tensor([1., 2.]); (a + a).numpy()"
+        seconds, peak = map(min, zip(*(first_result(code) for _ in range(5)), strict=True))
+        time, memory = time._replace(pytorch=seconds), memory._replace(pytorch=peak)
     yield time
     yield memory._replace(target=1 / 0.72)
-    values = names()
+    values, pytorch_values = names(), pytorch_names() if has_pytorch else None
     for case in CASES:
-        yield compare(*case, names=values)
+        row = compare(*case, names=values)
+        if pytorch_values and case[1] in IN_PYTORCH:
+            # It does not take turns with the others, because its threads spin after each op.
+            row = row._replace(pytorch=best_times(case[1], names=pytorch_values, rounds=15)[0])
+        yield row
     a = tfc.tensor([1.0, 2.0])
     yield growth("Inputs of an op", lambda size: lambda: tfc.ops.AddN([a] * size), 1000)
     yield growth("Outputs of an op", lambda size: lambda: tfc.ops.IdentityN([a] * size), 1000)

@@ -55,7 +55,7 @@ def keras_rows(folder: Path, name: str, model: keras.Model) -> Iterator[Row]:
     path, x = str(folder / name), np.ones((4, *model.input_shape[1:]), np.float32)
     model.export(path, verbose=False)
     firsts = [partial(first_call, load, path, "serve", to(x[:1])) for _, load, to in SIDES]
-    yield compare(f"load and first call, {name}", *firsts, target=2, rounds=2)
+    yield compare(f"`tfc.load` and first call, {name}", *firsts, target=2, rounds=2)
     steps = [training_step(api, load(path), to(x)) for api, load, to in SIDES]
     yield compare(f"Traced fine-tuning step, {name}, batch 4", *steps, rounds=5)
 
@@ -65,10 +65,10 @@ def rows() -> Iterator[Row | Growth]:
         folder, x = Path(temporary), np.ones((1, 4), np.float32)
         path = write_module(folder, 5, 3)
         firsts = [partial(first_call, load, path, "f0", to(x)) for _, load, to in SIDES]
-        yield compare("load and first call, a small model", *firsts, target=2, rounds=5)
+        yield compare("`tfc.load` and first call, a small model", *firsts, target=2, rounds=5)
         nets = [(load(path), to(x)) for _, load, to in SIDES]
         calls = [partial(net.f0, value) for net, value in nets]
-        yield compare("A small loaded function", *calls, target=5)
+        yield compare("Call of a small loaded function", *calls, target=5)
         yield from keras_rows(folder, "MobileNetV2", keras.applications.MobileNetV2(weights=None))
         layers = keras.layers.LSTM(128, return_sequences=True), keras.layers.LSTM(128)
         yield from keras_rows(folder, "LSTM", keras.Sequential([keras.Input((100, 32)), *layers]))

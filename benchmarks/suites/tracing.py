@@ -101,10 +101,6 @@ def rows() -> Iterator[Row | Growth]:
     ours = tfc.function(lambda x: x + x)
     theirs = tf.function(lambda x: x + x)
     yield compare("Call of a one-op traced function", lambda: ours(a), lambda: theirs(A), 5)
-    whole = tfc.Function.from_function_def(ours.concrete(a).to_function_def())
-    yield compare(
-        "The same, run by the runtime as a function", lambda: whole(a), lambda: theirs(A), 5
-    )
     yield compare("The same, given an array", lambda: ours(small), lambda: theirs(small))
 
     fixed = tfc.function(lambda x: x + x, signature=[tfc.Spec((None, 2))])
