@@ -35,7 +35,7 @@ def requirements() -> list[str]:
     extras = [
         each
         for name, listed in PROJECT["optional-dependencies"].items()
-        if name not in ("benchmarks", "lint", "matrix")
+        if name not in ("benchmarks", "docs", "lint", "matrix")
         for each in listed
     ]
     return [

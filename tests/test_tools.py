@@ -1,4 +1,4 @@
-"""Quick slices of the fuzzer and the stress test, and the generated reference."""
+"""Quick slices of the fuzzer and the stress test."""
 
 import os
 import subprocess
@@ -57,8 +57,3 @@ def test_fuzzer_reports_a_guard_that_refuses_a_sound_call():
 
 def test_eight_threads_get_right_answers():
     assert "rounds" in run_tool("stress.py", "--seconds", "5")
-
-
-def test_reference_matches_the_docstrings(tmp_path):
-    run_tool("generate_reference.py", tmp_path / "reference.md")
-    assert (tmp_path / "reference.md").read_text() == (ROOT / "docs/reference.md").read_text()

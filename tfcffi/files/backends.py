@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 class Stat(NamedTuple):
     """The size, modification time and kind of a file or directory, as `stat` returns them.
 
-    Args:
+    Attributes:
         size: The length of a file in bytes.
         mtime_ns: When it last changed, in nanoseconds since 1970. It is 0 where no time is kept.
         is_directory: Whether it is a directory.

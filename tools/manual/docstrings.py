@@ -1,0 +1,31 @@
+"""A Griffe extension that prepares tfcffi's docstrings for the API reference."""
+
+from typing import Any
+
+import griffe
+
+
+class PublicDocstrings(griffe.Extension):
+    """Adds what cannot be read from the source, and removes what is not for users."""
+
+    def on_package(self, *, pkg: griffe.Module, **_: Any) -> None:
+        # The elementwise functions get their signatures and docstrings when they are imported.
+        module = pkg["array.elementwise"]
+        for name, function in griffe.inspect(module.path).functions.items():
+            if not function.is_alias and module[name].is_attribute:
+                module.set_member(name, function)
+        # Griffe follows the `else` of `if TYPE_CHECKING`, but users should see what checkers see.
+        pkg["array.types"].set_member("Tensor", griffe.Alias("Tensor", pkg["eager.tensor.Tensor"]))
+        prepare_members(pkg)
+
+
+def prepare_members(parent: griffe.Object) -> None:
+    """Drop the members marked `:meta private:`, and have examples rendered as doctests."""
+    for name, member in list(parent.members.items()):
+        if isinstance(member, griffe.Alias):
+            continue
+        if docstring := member.docstring:
+            docstring.value = docstring.value.replace("\nExample:\n", "\nExamples:\n")
+            if parent.is_class and docstring.value.endswith(":meta private:"):
+                parent.del_member(name)
+        prepare_members(member)
