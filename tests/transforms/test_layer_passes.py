@@ -214,6 +214,34 @@ def test_a_loop_keeps_each_states_rows_and_may_take_no_step(steps, rows, is_fed_
         assert_same(actual, expected, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize("sequences", [True, False])
+@pytest.mark.parametrize("declared", [[2, 4], [-1, 4], -1])
+def test_a_layer_without_steps_does_what_its_loop_would(tmp_path, sequences, declared):
+    def function(x):
+        items, steps = ops.TensorListFromTensor(x, [-1, 4]), ops.Shape(x)[0]
+
+        def step(time, results, state):
+            item = ops.TensorListGetItem(items, time, [-1, 4], tfc.float32)
+            state = ops.Tanh((item + state) @ normal(4, 4))
+            return time + 1, ops.TensorListSetItem(results, time if sequences else 0, state), state
+
+        results = ops.TensorListReserve(declared, steps if sequences else 1, tfc.float32)
+        start = 0, results, ops.Fill([ops.Shape(x)[1], 4], 1.0)
+        results = tfc.while_loop(lambda time, *_: time < steps, step, start)[1]
+        return ops.TensorListStack(results, declared, tfc.float32)
+
+    shape, empty = (None, None, 4), normal(0, 2, 4)
+    assert "While" not in traced_ops(function, shape, normal(3, 2, 4))
+    model = optimized(tmp_path, function, shape)
+    assert "PartitionedCall" in {operation.type for operation in model.session.graph}
+    for run in function, traced(function, shape), lambda x: model(x)["output_0"]:
+        if declared == [2, 4]:
+            assert_same(run(tfc.tensor(empty)), np.zeros((1 - sequences, 2, 4), np.float32))
+        else:
+            with pytest.raises(errors.InvalidArgumentError, match="element_shape"):
+                run(tfc.tensor(empty))
+
+
 def test_a_loop_past_the_end_of_its_sequence_still_fails(tmp_path):
     def function(x):
         items = ops.TensorListFromTensor(x, [-1, 4])

@@ -62,6 +62,8 @@ class _Writer:
         self._recurrence, self._library, self._shapes = recurrence, library, shapes
         self._use_xla = use_xla
         self._op, self._constant = recurrence.loop.derive, recurrence.loop.derive_constant
+        steps = recurrence.steps.constant
+        self._always_runs = steps is not None and steps > 0
         stacks = recurrence.stacks.values()
         self._stacked = list(dict.fromkeys(state for state, is_whole in stacks if is_whole))
 
@@ -106,17 +108,38 @@ class _Writer:
             for state in self._stacked
         }
         for stack, (state, is_whole) in recurrence.stacks.items():
-            if is_whole:
+            if is_whole and self._always_runs:
                 stack.become("Identity", [every[state]], T=float32)
+            elif self._always_runs:
+                stack.become("ExpandDims", [last[state], zero], T=float32)
+            elif is_whole:
+                shape = self._pack([steps, *self._item_sizes(stack, last[state], has_run)])
+                stack.become("Reshape", [every[state], shape], T=float32)
             else:  # The item of a list that no step has written reads as zeros.
                 choices = [has_run, last[state], self._constant(0, float32)]
                 item = self._op("SelectV2", choices, T=float32)
-                stack.become("ExpandDims", [item, zero], T=float32)
+                shape = self._pack([1, *self._item_sizes(stack, last[state], has_run)])
+                stack.become("BroadcastTo", [item, shape], T=float32)
         # Nothing uses the other ports, so any value can fill them.
         ports = [recurrence.state_ports.get(port) for port in range(len(loop.inputs))]
         loop.become_identities(
             [last[state] if state else Edge(call) for state in ports], [float32] * len(ports)
         )
+
+    def _item_sizes(self, stack: Node, item: Edge, has_run: Edge) -> list[Edge]:
+        """Return the two sizes of the items that a TensorListStack gives.
+
+        Without a step they are those that the list and the stack declare, and the stack fails if
+        any is unknown. Stacking an empty list with the same declarations does just that.
+        """
+        reserve = self._recurrence.loop.inputs[stack.inputs[0].port].node
+        inputs = [reserve.inputs[0], self._constant(0)]
+        empty = self._op("TensorListReserve", inputs, **reserve.definition.attr)
+        choices = [has_run, self._op("Shape", [item], T=float32), stack.inputs[1]]
+        shape = self._op("SelectV2", choices, T=int32)
+        stacked = self._op("TensorListStack", [empty, shape], element_dtype=float32)
+        shape = self._op("Shape", [stacked], T=float32)
+        return [self._element(shape, axis) for axis in (1, 2)]
 
     def _batch_size(self, carried: list[Edge]) -> Edge:
         """Return the number of rows to which the sequences and these states broadcast."""
