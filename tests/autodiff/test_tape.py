@@ -1,5 +1,7 @@
 import asyncio
+import cmath
 import gc
+import math
 import pickle
 import threading
 import weakref
@@ -463,3 +465,48 @@ def test_a_jacobian_of_many_elements_is_put_together_in_order(double):
         y = double(x @ w)
     assert_same(tape.batch_jacobian(y, x), [2 * w.T] * 2, rtol=1e-12)
     assert_same(tape.jacobian(y, x), np.einsum("ab,kj->ajbk", np.eye(2), 2 * w), rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda v: v * math.exp(v),
+        lambda v: math.exp(v) * v,
+        lambda v: v * tfc.tensor(float(v * v)),
+        lambda v: v * cmath.exp(v).real,
+        lambda v: tfc.nn.leaky_relu(-v, alpha=float(v)),
+        lambda v: tfc.function(lambda x, factor: x * factor)(v, float(v)),
+    ],
+)
+@pytest.mark.parametrize("method", ["gradient", "jacobian"])
+def test_a_gradient_that_went_through_a_python_number_is_refused(formula, method):
+    v = tfc.Variable(2.0)
+    with tfc.GradientTape() as outer, tfc.GradientTape() as inner:
+        y = formula(v)
+    for tape in inner, outer:
+        with pytest.raises(errors.FailedPreconditionError, match=r"test_tape.py, line \d+.*item"):
+            getattr(tape, method)(y, v)
+
+
+def test_a_python_number_that_cannot_reach_the_target_leaves_the_gradient_alone():
+    v, other, log = tfc.Variable(2.0), tfc.Variable(5.0), []
+    with tfc.GradientTape() as tape:
+        error = v * float(other) + v.item() * int(v)
+        penalty = 0.5 * v * v
+        log += [float(error), float(penalty)]
+        loss = (error + penalty).mean()
+        log += [float(loss), math.isnan(loss), float(loss / 2)]
+    assert [*log, float(loss)] == [14, 2, 16, False, 8, 16]
+    assert tape.gradient(loss, v).item() == 7
+
+
+def test_a_custom_gradient_may_use_python_numbers():
+    @tfc.custom_gradient
+    def exp(x):
+        y = tfc.tensor(math.exp(x))
+        return y, lambda g: g * y
+
+    v = tfc.Variable(0.0)
+    with tfc.GradientTape() as tape:
+        y = exp(v) * 3.0
+    assert tape.gradient(y, v).item() == 3

@@ -12,6 +12,17 @@ from tfcffi.core import dtypes
 _serial = operator.attrgetter("serial")
 
 
+def ancestors(targets: Sequence[TrackedValue | None]) -> list[RecordedOp]:
+    """Return the recorded ops that the targets depend on, earliest first."""
+    found: set[RecordedOp] = set()
+    nodes = [*targets]
+    for node in nodes:  # The list grows during the loop.
+        if node is not None and (record := node.record) is not None and record not in found:
+            found.add(record)
+            nodes += record.sources
+    return sorted(found, key=_serial)
+
+
 def path(
     targets: Sequence[TrackedValue | None], sources: Sequence[TrackedValue | None]
 ) -> dict[RecordedOp, list[bool]]:
@@ -19,15 +30,9 @@ def path(
 
     Each comes with a flag for each input, which says whether that input depends on a source.
     """
-    ancestors: set[RecordedOp] = set()
-    nodes = [*targets]
-    for node in nodes:  # The list grows during the loop.
-        if node is not None and (record := node.record) is not None and record not in ancestors:
-            ancestors.add(record)
-            nodes += record.sources
     between: dict[RecordedOp, list[bool]] = {}
     wanted = {*sources}
-    for record in sorted(ancestors, key=_serial):
+    for record in ancestors(targets):
         needs = []
         for node in record.sources:
             needs.append(node is not None and (node.record in between or node in wanted))

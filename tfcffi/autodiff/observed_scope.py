@@ -32,6 +32,9 @@ class Observer(abc.ABC):
     def forbids_numpy(self, inner: Scope, value: Operand) -> bool:
         """Return whether converting `value` to NumPy would cut a gradient here or in `inner`."""
 
+    def note_conversion(self, value: Operand, place: str) -> None:  # noqa: B027 (optional)
+        """Record that the line of code at `place` has made a Python number of `value`."""
+
 
 class ObservedScope(Scope):
     """Wraps the scope `inner`, and passes its ops through an observer."""
@@ -64,6 +67,10 @@ class ObservedScope(Scope):
 
     def is_recording(self, value: Operand) -> bool:
         return self.observer.forbids_numpy(self.inner, value)
+
+    def note_conversion(self, value: Operand, place: str) -> None:
+        self.observer.note_conversion(value, place)
+        self.inner.note_conversion(value, place)
 
     @property
     def graph(self) -> Any:

@@ -76,7 +76,8 @@ class Rule(NamedTuple):
     is_built_in: bool = False
 
 
-_serials = itertools.count()
+next_serial = itertools.count().__next__
+"""Numbers what tapes record, in the order in which it happened."""
 
 
 class RecordedOp:
@@ -94,7 +95,7 @@ class RecordedOp:
     ) -> None:
         self.op, self.rule, self.sources = op, rule, sources
         self.inputs, self.outputs = inputs, outputs
-        self.serial = next(_serials)
+        self.serial = next_serial()
 
 
 class TrackedValue(weakref.ref[Any]):

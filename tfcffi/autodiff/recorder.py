@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tfcffi.autodiff.conversions import Conversion
 from tfcffi.autodiff.observed_scope import ObservedScope, Observer
 from tfcffi.autodiff.recorded_ops import (
     DIFFERENTIABLE,
@@ -16,6 +17,7 @@ from tfcffi.autodiff.recorded_ops import (
     Rule,
     ShapeOnly,
     TrackedValue,
+    next_serial,
 )
 from tfcffi.autodiff.registry import find_rule, rules
 from tfcffi.autodiff.rule_helpers import is_known, static_shape
@@ -31,6 +33,11 @@ from tfcffi.eager.variable import Variable, variable_of
 _SHAPE, _LENGTH = Op("Shape"), Op("TensorListLength")
 _DTYPE_ONLY = {dtype: ShapeOnly(dtype) for dtype in DIFFERENTIABLE}
 _RESOURCE = dtypes.resource
+
+
+def followed(value: Any) -> Any:
+    """Return the object that a tape tracks: a variable's handle, or else the value itself."""
+    return value.handle if isinstance(value, Variable) else value
 
 
 def _shape_only(value: Any, keeps: int, scope: Scope) -> Any:
@@ -75,6 +82,7 @@ class Recorder(Observer, Finalizable):
         self._apply_function = apply_function
         self.nodes: dict[int, TrackedValue] = {}
         self.variables: list[Variable] = []
+        self.conversions: list[Conversion] = []
         self.watches_variables = watches_variables
         self.is_recording = False
         nodes = self.nodes
@@ -106,10 +114,20 @@ class Recorder(Observer, Finalizable):
         variable = variable_of(handle) if self.watches_variables else None
         return variable is not None and variable.trainable and variable.dtype in FLOAT_OR_COMPLEX
 
+    def _follows(self, tracked: Any) -> bool:
+        return self.is_recording and (id(tracked) in self.nodes or self.watches_on_use(tracked))
+
     def forbids_numpy(self, inner: Scope, value: Operand) -> bool:
-        tracked = value.handle if isinstance(value, Variable) else value
-        is_followed = id(tracked) in self.nodes or self.watches_on_use(tracked)
-        return (self.is_recording and is_followed) or inner.is_recording(value)
+        return self._follows(followed(value)) or inner.is_recording(value)
+
+    def note_conversion(self, value: Operand, place: str) -> None:
+        if self._follows(tracked := followed(value)) and (node := self.watch(tracked)) is not None:
+            self.conversions.append(Conversion(node, next_serial(), place))
+
+    def clear(self) -> None:
+        """Let go of all that was recorded."""
+        self.nodes.clear()
+        self.conversions.clear()
 
     def _sources(self, inputs: Sequence[Any]) -> list[TrackedValue | None] | None:
         """Return the tracked value or None for each input, or None if no input is tracked."""

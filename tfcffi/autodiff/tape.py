@@ -6,10 +6,11 @@ from typing import Any, Literal
 
 from tfcffi import ops
 from tfcffi.autodiff.backward import backpropagate
+from tfcffi.autodiff.conversions import refuse_if_cut
 from tfcffi.autodiff.jacobians import Jacobians
 from tfcffi.autodiff.observed_scope import IDENTITY, ObservedScope, observed_scopes
 from tfcffi.autodiff.recorded_ops import OUTPUT_SHAPES, Rule, TrackedValue
-from tfcffi.autodiff.recorder import Recorder
+from tfcffi.autodiff.recorder import Recorder, followed
 from tfcffi.autodiff.rule_helpers import (
     flatten_operands,
     initial_gradients,
@@ -29,11 +30,6 @@ Unconnected = Literal["none", "zero"]
 _EAGER = Tensor, Variable
 
 
-def _followed(value: Any) -> Any:
-    """Return the object that a tape tracks: a variable's handle, or else the value itself."""
-    return value.handle if isinstance(value, Variable) else value
-
-
 def _apply_function(*arguments: Any) -> Any:
     # Importing this brings in tracing, which a tape over eager ops should not wait for.
     from tfcffi.autodiff.function_ops import apply_differentiably
@@ -46,6 +42,8 @@ class GradientTape:
 
     While it records, converting a value that it follows to NumPy implicitly, as `np.exp(x)` does,
     raises. Read such a value with `.numpy()` or `.item()` if it is meant to be a constant.
+    `float(x)` works, as for logging a loss. Since `math.exp(x)` converts in the same way, the tape
+    then refuses a gradient through any later op that the number may have entered as a constant.
 
     Args:
         persistent: Allow more than one gradient. Otherwise the first frees the record.
@@ -106,7 +104,7 @@ class GradientTape:
         for value in flatten_operands(values, "What a tape watches")[0]:
             if not isinstance(value, _EAGER):
                 self._require_in_graph()
-            self._recorder.watch(_followed(value))
+            self._recorder.watch(followed(value))
 
     def _require_in_graph(self) -> None:
         """Raise unless this tape sees the ops of the graph that is being built.
@@ -150,7 +148,7 @@ class GradientTape:
 
     def reset(self) -> None:
         """Forget all that was watched and recorded."""
-        self._recorder.nodes.clear()
+        self._recorder.clear()
         self._recorder.variables.clear()
         self._recorder.is_recording, self._is_used_up = self._scope is not None, False
 
@@ -161,16 +159,20 @@ class GradientTape:
             )
         nodes = []
         for value in values:
-            node = self._recorder.nodes.get(id(_followed(value)))
+            node = self._recorder.nodes.get(id(followed(value)))
             if node is None and not isinstance(value, _EAGER):
                 self._require_in_graph()
             nodes.append(node)
         return nodes
 
-    def _use_up(self) -> None:
+    def _begin_gradient(
+        self, targets: Sequence[TrackedValue | None], sources: Sequence[TrackedValue | None]
+    ) -> None:
+        if self._recorder.conversions:
+            refuse_if_cut(self._recorder.conversions, targets, sources)
         if not self.persistent:
             self._is_used_up, self._recorder.is_recording = True, False
-            self._recorder.nodes.clear()
+            self._recorder.clear()
 
     def gradient(
         self,
@@ -194,7 +196,8 @@ class GradientTape:
 
         Raises:
             InvalidArgumentError: If an op on the way has no gradient.
-            FailedPreconditionError: If the tape is not persistent and has given a gradient.
+            FailedPreconditionError: If the tape is not persistent and has given a gradient, or
+                if part of the gradient may have gone through a Python float.
 
         Example:
             >>> a, b = tfc.Variable(2.0), tfc.Variable(5.0)
@@ -208,7 +211,7 @@ class GradientTape:
         flat_sources, structure = flatten_operands(sources, "A source")
         ends, starts = self._nodes(targets), self._nodes(flat_sources)
         seeds = initial_gradients(targets, target_structure, output_gradients)
-        self._use_up()
+        self._begin_gradient(ends, starts)
         gradients = backpropagate(ends, seeds, starts, release=not self.persistent)
         return nest.pack(structure, zeros_for_none(gradients, flat_sources) if fills else gradients)
 
@@ -275,7 +278,7 @@ class GradientTape:
         if shape is None or not is_known(shape := shape[batch_rank:]):
             raise InvalidArgumentError("A Jacobian needs the target's shape; use `ops.EnsureShape`")
         ends, starts = self._nodes([target]), self._nodes(sources)
-        self._use_up()
+        self._begin_gradient(ends, starts)
         return Jacobians(target, shape, batch_rank).by(sources, ends[0], starts, fills)
 
 

@@ -60,6 +60,9 @@ class Scope(abc.ABC):
         """Return whether a gradient tape in this scope follows `value`."""
         return False
 
+    def note_conversion(self, value: Operand, place: str) -> None:  # noqa: B027 (optional)
+        """Tell any tape that the line of code at `place` has made a Python number of `value`."""
+
     @abc.abstractmethod
     def transfer(self, value: Value, device: str) -> Any:
         """Return `value` on the device with this canonical name."""

@@ -1,6 +1,7 @@
 """The ways to read a tensor's or variable's value from Python and NumPy."""
 
 import operator
+import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -136,13 +137,21 @@ class Readable(Operators):
         )
 
     def __int__(self) -> int:
-        return int(self.item())
+        return int(self.item())  # A tape need not know, since truncation has a gradient of zero.
 
     def __float__(self) -> float:
-        return float(self.item())
+        return float(self._converted_item())
 
     def __complex__(self) -> complex:
-        return complex(self.item())
+        return complex(self._converted_item())
+
+    def _converted_item(self) -> Any:
+        """Python converts without being asked, as in `math.exp(x)`, so a tape has to know."""
+        scope = active_scope()
+        if scope is not None and scope.is_recording(self):
+            caller = sys._getframe(2)
+            scope.note_conversion(self, f"{caller.f_code.co_filename}, line {caller.f_lineno}")
+        return self.item()
 
     def __index__(self) -> int:
         if self.shape != () or not self.dtype.is_integer:

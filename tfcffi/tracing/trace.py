@@ -83,6 +83,10 @@ class _TraceScope(GraphScope):
         outer = self.graph.outer_scope  # A tape around the call follows what the trace captures.
         return outer is not None and outer.is_recording(value)
 
+    def note_conversion(self, value: Operand, place: str) -> None:
+        if (outer := self.graph.outer_scope) is not None:
+            outer.note_conversion(value, place)
+
 
 class Trace(Graph):
     """A graph that captures the values it uses from outside, and keeps effects in program order."""
