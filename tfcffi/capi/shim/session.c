@@ -1,6 +1,21 @@
-#ifdef __SSE__
+/* The floating-point control register, and the bits of it that the runtime's own threads set. */
+#if defined(__x86_64__)
 #include <xmmintrin.h>
-#define FLUSH_DENORMALS 0x8040
+#define FLUSH_DENORMALS 0x8040 /* MXCSR.FTZ for results, and MXCSR.DAZ for inputs. */
+static inline uint64_t get_float_mode(void) { return _mm_getcsr(); }
+static inline void set_float_mode(uint64_t mode) { _mm_setcsr(mode); }
+#elif defined(__aarch64__)
+#define FLUSH_DENORMALS (1 << 24) /* FPCR.FZ covers both. */
+static inline uint64_t get_float_mode(void) {
+    uint64_t mode;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+    return mode;
+}
+static inline void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
+#else
+#define FLUSH_DENORMALS 0 /* The runtime keeps denormals on other processors. */
+static inline uint64_t get_float_mode(void) { return 0; }
+static inline void set_float_mode(uint64_t mode) {}
 #endif
 
 static const int64_t *next_layout(const int64_t *layout) {
@@ -30,11 +45,9 @@ intptr_t tfcffi_session_run(const tfcffi_call *call, const TF_Buffer *options,
                                                           layout[0], memory[i], layout[1]);
         ready = fed[i] != NULL;
     }
-#ifdef __SSE__
     /* Kernels that run on this thread must round as they do on the runtime's own. */
-    unsigned int rounding = _mm_getcsr();
-    _mm_setcsr(rounding | FLUSH_DENORMALS);
-#endif
+    uint64_t float_mode = get_float_mode();
+    set_float_mode(float_mode | FLUSH_DENORMALS);
     if (!ready)
         TF_SetStatus(status, TF_RESOURCE_EXHAUSTED, "Out of memory while copying a feed");
     else if (partial)
@@ -43,9 +56,7 @@ intptr_t tfcffi_session_run(const tfcffi_call *call, const TF_Buffer *options,
     else
         TF_SessionRun(call->session, options, call->feeds, fed, call->num_feeds, call->fetches,
                       tensors, call->num_fetches, call->targets, call->num_targets, metadata, status);
-#ifdef __SSE__
-    _mm_setcsr(rounding);
-#endif
+    set_float_mode(float_mode);
     for (int i = 0; fed && i < call->num_feeds; i++)
         if (fed[i] != memory[i]) TF_DeleteTensor(fed[i]);
     free(fed);
