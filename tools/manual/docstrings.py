@@ -16,6 +16,11 @@ class PublicDocstrings(griffe.Extension):
                 module.set_member(name, function)
         # Griffe follows the `else` of `if TYPE_CHECKING`, but users should see what checkers see.
         pkg["array.types"].set_member("Tensor", griffe.Alias("Tensor", pkg["eager.tensor.Tensor"]))
+        # Griffe looks for a name in the enclosing packages too. So the dtype `tfcffi.bool` would
+        # stand for the built-in type, and the errors, put there, get links from every "Raises".
+        pkg.del_member("bool")
+        for name, error in pkg["errors"].classes.items():
+            pkg.set_member(name, griffe.Alias(name, error))
         prepare_members(pkg)
 
 
