@@ -113,7 +113,7 @@ def serialize(value: Any, name: str) -> bytes:
 
 
 def parse(value: Any, name: str) -> Any:
-    """Make a message of this module's from bytes, or from a copy of another message.
+    """Parse bytes into a protobuf message, or copy an existing message.
 
     Args:
         value: Anything that `serialize` takes.

@@ -46,7 +46,12 @@ def full(
 
 
 def zeros(shape: ShapeLike, *, dtype: DTypeLike = None, device: object = None) -> Tensor:
-    """Return a tensor of zeros, or of empty strings. It is float32 by default; see `full`.
+    """Return a tensor of zeros. For the string dtype, the elements are empty strings.
+
+    Args:
+        shape: A size, or a sequence of sizes. Each may be a scalar tensor.
+        dtype: The dtype of the result. The default is float32.
+        device: The device to put the result on.
 
     Example:
         >>> tfc.zeros((1, 2)).tolist()
@@ -57,7 +62,12 @@ def zeros(shape: ShapeLike, *, dtype: DTypeLike = None, device: object = None) -
 
 
 def ones(shape: ShapeLike, *, dtype: DTypeLike = None, device: object = None) -> Tensor:
-    """Return a tensor of ones. It is float32 by default; see `full`.
+    """Return a tensor of ones.
+
+    Args:
+        shape: A size, or a sequence of sizes. Each may be a scalar tensor.
+        dtype: The dtype of the result. The default is float32.
+        device: The device to put the result on.
 
     Example:
         >>> tfc.ones(2, dtype=tfc.int32).tolist()
@@ -67,7 +77,15 @@ def ones(shape: ShapeLike, *, dtype: DTypeLike = None, device: object = None) ->
 
 
 def empty(shape: ShapeLike, *, dtype: DTypeLike = None, device: object = None) -> Tensor:
-    """Return `zeros(shape)`. An immutable tensor has no use for uninitialised memory.
+    """Return a tensor of zeros, as `zeros` does.
+
+    The Array API requires this function, but an immutable tensor has no use for uninitialised
+    memory.
+
+    Args:
+        shape: A size, or a sequence of sizes. Each may be a scalar tensor.
+        dtype: The dtype of the result. The default is float32.
+        device: The device to put the result on.
 
     Example:
         >>> tfc.empty((0, 3)).shape
@@ -79,7 +97,13 @@ def empty(shape: ShapeLike, *, dtype: DTypeLike = None, device: object = None) -
 def full_like(
     x: TensorLike, /, fill_value: TensorLike, *, dtype: DTypeLike = None, device: object = None
 ) -> Tensor:
-    """Return `full` with the shape of `x`, and by default its dtype.
+    """Return a tensor with the shape of `x`, in which every element is `fill_value`.
+
+    Args:
+        x: The tensor whose shape to copy.
+        fill_value: A scalar.
+        dtype: The dtype of the result. The default is that of `x`.
+        device: The device to put the result on.
 
     Example:
         >>> tfc.full_like([1.0, 2.0], 7).tolist()
@@ -91,7 +115,12 @@ def full_like(
 
 
 def zeros_like(x: TensorLike, /, *, dtype: DTypeLike = None, device: object = None) -> Tensor:
-    """Return zeros with the shape of `x`, and by default its dtype.
+    """Return a tensor of zeros with the shape of `x`.
+
+    Args:
+        x: The tensor whose shape to copy.
+        dtype: The dtype of the result. The default is that of `x`.
+        device: The device to put the result on.
 
     Example:
         >>> tfc.zeros_like([1, 2]).tolist()
@@ -103,7 +132,12 @@ def zeros_like(x: TensorLike, /, *, dtype: DTypeLike = None, device: object = No
 
 
 def ones_like(x: TensorLike, /, *, dtype: DTypeLike = None, device: object = None) -> Tensor:
-    """Return ones with the shape of `x`, and by default its dtype.
+    """Return a tensor of ones with the shape of `x`.
+
+    Args:
+        x: The tensor whose shape to copy.
+        dtype: The dtype of the result. The default is that of `x`.
+        device: The device to put the result on.
 
     Example:
         >>> tfc.ones_like([5, 6]).tolist()
@@ -115,7 +149,12 @@ def ones_like(x: TensorLike, /, *, dtype: DTypeLike = None, device: object = Non
 
 
 def empty_like(x: TensorLike, /, *, dtype: DTypeLike = None, device: object = None) -> Tensor:
-    """Return `zeros_like(x)`; see `empty`.
+    """Return a tensor of zeros with the shape of `x`, as `zeros_like` does.
+
+    Args:
+        x: The tensor whose shape to copy.
+        dtype: The dtype of the result. The default is that of `x`.
+        device: The device to put the result on.
 
     Example:
         >>> tfc.empty_like([1, 2]).shape
@@ -136,7 +175,8 @@ def arange(
     """Return the numbers from `start` up to, but not including, `stop`.
 
     Args:
-        start: The first number, or `stop` if it is the only argument. Each may be a scalar tensor.
+        start: The first number. If it is the only argument, the range is from 0 up to it. `start`,
+            `stop` and `step` may be scalar tensors.
         stop: The end of the range.
         step: The distance from one number to the next.
         dtype: The dtype; by default, that of the arguments, such as int32 or float32.
@@ -261,7 +301,11 @@ def _triangle(x: Any, k: int, compare: Any) -> Tensor:
 
 
 def tril(x: TensorLike, /, *, k: int = 0) -> Tensor:
-    """Return matrices with zeros above the diagonal `k`, which is numbered as for `eye`.
+    """Return the lower triangle of each matrix, with zeros above the diagonal `k`.
+
+    Args:
+        x: A matrix, or a batch of matrices in the last two axes.
+        k: The diagonal. 0 is the main one, and positive ones are above it.
 
     Example:
         >>> tfc.tril([[1, 2], [3, 4]]).tolist()
@@ -271,7 +315,11 @@ def tril(x: TensorLike, /, *, k: int = 0) -> Tensor:
 
 
 def triu(x: TensorLike, /, *, k: int = 0) -> Tensor:
-    """Return matrices with zeros below the diagonal `k`, which is numbered as for `eye`.
+    """Return the upper triangle of each matrix, with zeros below the diagonal `k`.
+
+    Args:
+        x: A matrix, or a batch of matrices in the last two axes.
+        k: The diagonal. 0 is the main one, and positive ones are above it.
 
     Example:
         >>> tfc.triu([[1, 2], [3, 4]], k=1).tolist()

@@ -79,7 +79,10 @@ def _dtype_of(value: Any) -> DType:
 
 
 def result_type(*arrays_and_dtypes: Any) -> DType:
-    """Return the dtype in which tensors, dtypes and Python numbers combine.
+    """Return the dtype that type promotion gives for these operands.
+
+    Args:
+        *arrays_and_dtypes: Tensors, dtypes and Python numbers.
 
     Raises:
         DTypeError: No dtype holds them all, or there is neither a tensor nor a dtype.
@@ -97,7 +100,11 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
 
 
 def can_cast(from_: Any, to: DTypeLike, /) -> bool:
-    """Return whether promotion takes a dtype, or a tensor's, to the dtype `to`.
+    """Return whether one dtype can be cast to another under the rules of type promotion.
+
+    Args:
+        from_: The dtype to cast from, or a tensor that has it.
+        to: The dtype to cast to.
 
     Example:
         >>> tfc.can_cast(tfc.int8, tfc.int32), tfc.can_cast(tfc.float32, tfc.int32)
@@ -136,7 +143,13 @@ def _library_of(dtype: DType) -> Any:
 
 
 def finfo(type: Any, /) -> FloatInfo:
-    """Return `bits`, `eps`, `max`, `min` and `smallest_normal` for a float or complex dtype.
+    """Return the limits of a floating-point or complex dtype.
+
+    Args:
+        type: The dtype, or a tensor that has it.
+
+    Returns:
+        An object with the attributes `bits`, `eps`, `max`, `min` and `smallest_normal`.
 
     Example:
         >>> tfc.finfo(tfc.float16).max
@@ -151,7 +164,13 @@ def finfo(type: Any, /) -> FloatInfo:
 
 
 def iinfo(type: Any, /) -> IntegerInfo:
-    """Return `bits`, `max` and `min` for an integer dtype.
+    """Return the limits of an integer dtype.
+
+    Args:
+        type: The dtype, or a tensor that has it.
+
+    Returns:
+        An object with the attributes `bits`, `max` and `min`.
 
     Example:
         >>> tfc.iinfo(tfc.int8).min

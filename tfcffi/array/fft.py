@@ -79,7 +79,8 @@ def fft(
         x: The signal.
         n: Its length, to which `x` is cut or padded with zeros.
         axis: The axis.
-        norm: Which direction divides by `n`. With "ortho", both divide by its square root.
+        norm: How to scale the result. "backward" divides only the inverse transform by `n`,
+            "forward" divides only the forward one, and "ortho" divides both by `sqrt(n)`.
 
     Example:
         >>> tfc.fft.fft([1.0, 1.0]).tolist()
@@ -91,7 +92,13 @@ def fft(
 def ifft(
     x: TensorLike, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward"
 ) -> Tensor:
-    """Return the inverse of `fft`, which has the same arguments.
+    """Return the inverse Fourier transform along one axis.
+
+    Args:
+        x: The spectrum.
+        n: The length to which `x` is cut or padded with zeros.
+        axis: The axis to transform.
+        norm: How to scale the result, as for `fft`.
 
     Example:
         >>> tfc.real(tfc.fft.ifft([2.0, 0.0])).tolist()
@@ -103,7 +110,15 @@ def ifft(
 def rfft(
     x: TensorLike, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward"
 ) -> Tensor:
-    """Return the first `n // 2 + 1` terms of `fft` for a real signal. The rest mirror them.
+    """Return the Fourier transform of a real signal along one axis.
+
+    The result has only the first `n // 2 + 1` terms, since the others mirror them.
+
+    Args:
+        x: The real signal.
+        n: The length to which `x` is cut or padded with zeros.
+        axis: The axis to transform.
+        norm: How to scale the result, as for `fft`.
 
     Example:
         >>> tfc.fft.rfft(tfc.ones(8)).shape
@@ -115,7 +130,13 @@ def rfft(
 def irfft(
     x: TensorLike, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward"
 ) -> Tensor:
-    """Return the inverse of `rfft`: a real signal of length `n`, which by default is even.
+    """Return the real signal whose `rfft` is `x`.
+
+    Args:
+        x: The first half of the spectrum.
+        n: The length of the result. The default is `2 * (x.shape[axis] - 1)`.
+        axis: The axis to transform.
+        norm: How to scale the result, as for `fft`.
 
     Example:
         >>> tfc.fft.irfft([2.0, 0.0]).tolist()
@@ -127,7 +148,13 @@ def irfft(
 def hfft(
     x: TensorLike, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward"
 ) -> Tensor:
-    """Return the real spectrum, of length `n`, of a Hermitian signal whose first half is `x`.
+    """Return the Fourier transform of a signal with Hermitian symmetry, which is real.
+
+    Args:
+        x: The first half of the signal.
+        n: The length of the result. The default is `2 * (x.shape[axis] - 1)`.
+        axis: The axis to transform.
+        norm: How to scale the result, as for `fft`.
 
     Example:
         >>> tfc.fft.hfft([1.0, 1.0]).tolist()
@@ -140,6 +167,12 @@ def ihfft(
     x: TensorLike, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward"
 ) -> Tensor:
     """Return the inverse of `hfft`.
+
+    Args:
+        x: The real spectrum.
+        n: The length to which `x` is cut or padded with zeros.
+        axis: The axis to transform.
+        norm: How to scale the result, as for `fft`.
 
     Example:
         >>> tfc.real(tfc.fft.ihfft([2.0, 0.0])).tolist()
@@ -203,7 +236,10 @@ def ifftn(
 def rfftn(
     x: TensorLike, /, *, s: Sizes = None, axes: Axes = None, norm: Norm = "backward"
 ) -> Tensor:
-    """Return `fftn` of a real signal, with the last of the axes halved as by `rfft`.
+    """Return the Fourier transform of a real signal over several axes.
+
+    It takes the arguments of `fftn`. Along the last of the axes, the result has only the first
+    `n // 2 + 1` terms, as for `rfft`.
 
     Example:
         >>> tfc.fft.rfftn(tfc.ones((4, 4))).shape
@@ -270,7 +306,11 @@ def _shift(x: Any, axes: Axes, direction: int) -> Tensor:
 
 
 def fftshift(x: TensorLike, /, *, axes: Axes = None) -> Tensor:
-    """Return a spectrum with its zero frequency moved to the middle of these axes, by default all.
+    """Shift a spectrum so that its zero frequency is in the middle.
+
+    Args:
+        x: The spectrum.
+        axes: The axis or axes to shift. By default, all of them are shifted.
 
     Example:
         >>> tfc.fft.fftshift([0, 1, -1]).tolist()

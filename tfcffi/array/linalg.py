@@ -91,9 +91,16 @@ def _full_basis(basis: Any, x: Any) -> Any:
 
 
 def cholesky(x: TensorLike, /, *, upper: bool = False) -> Tensor:
-    """Return the lower-triangular `L` with `L @ conj(L).mT == x`, or with `upper` its adjoint.
+    """Return the Cholesky factor of Hermitian positive definite matrices.
 
     A matrix that is not positive definite gives NaN.
+
+    Args:
+        x: A matrix, or a batch of matrices in the last two axes.
+        upper: Whether to return the upper-triangular factor `conj(L).mT` instead of `L`.
+
+    Returns:
+        The lower-triangular `L` for which `L @ conj(L).mT` equals `x`.
 
     Example:
         >>> tfc.linalg.cholesky([[4.0, 2.0], [2.0, 2.0]]).tolist()
@@ -130,7 +137,10 @@ def det(x: TensorLike, /) -> Tensor:
 
 
 def slogdet(x: TensorLike, /) -> SlogdetResult:
-    """Return the `sign` of the determinant and `logabsdet`, which does not overflow as `det` can.
+    """Return the sign and the logarithm of the determinant, which cannot overflow as `det` can.
+
+    Returns:
+        A named tuple of `sign` and `logabsdet`, the natural logarithm of the absolute value.
 
     Example:
         >>> tfc.linalg.slogdet(-tfc.eye(3)).sign.item()
@@ -141,7 +151,11 @@ def slogdet(x: TensorLike, /) -> SlogdetResult:
 
 
 def diagonal(x: TensorLike, /, *, offset: int = 0) -> Tensor:
-    """Return a diagonal of matrices: the main one, or one `offset` places above it.
+    """Return a diagonal of each matrix.
+
+    Args:
+        x: A matrix, or a batch of matrices in the last two axes.
+        offset: The diagonal. 0 is the main one, and positive ones are above it.
 
     Example:
         >>> tfc.linalg.diagonal([[1, 2], [3, 4]], offset=-1).tolist()
@@ -154,7 +168,12 @@ def diagonal(x: TensorLike, /, *, offset: int = 0) -> Tensor:
 
 
 def trace(x: TensorLike, /, *, offset: int = 0, dtype: DTypeLike = None) -> Tensor:
-    """Return the sum of `diagonal(x, offset=offset)`, with `dtype` as for `sum`.
+    """Return the sum of a diagonal of each matrix.
+
+    Args:
+        x: A matrix, or a batch of matrices in the last two axes.
+        offset: The diagonal. 0 is the main one, and positive ones are above it.
+        dtype: The dtype of the result. By default booleans and integers add up in 64 bits.
 
     Example:
         >>> tfc.linalg.trace([[1, 2], [3, 4]]).item()
@@ -199,7 +218,7 @@ def eigh(x: TensorLike, /) -> EigResult:
 
 
 def eigvalsh(x: TensorLike, /) -> Tensor:
-    """Return just the eigenvalues that `eigh` gives.
+    """Return the real eigenvalues of Hermitian matrices, in ascending order.
 
     Example:
         >>> tfc.linalg.eigvalsh([[3.0, 0.0], [0.0, 1.0]]).tolist()
@@ -262,7 +281,7 @@ def matrix_power(x: TensorLike, n: int, /) -> Tensor:
 
 
 def outer(x1: TensorLike, x2: TensorLike, /) -> Tensor:
-    """Return the matrix of the products of each element of one vector with each of another.
+    """Return the outer product of two vectors, whose element `[i, j]` is `x1[i] * x2[j]`.
 
     Example:
         >>> tfc.linalg.outer([1, 2], [3, 4]).tolist()
@@ -333,9 +352,9 @@ def matrix_rank(x: TensorLike, /, *, rtol: TensorLike = None) -> Tensor:
     """Return the number of singular values that are not negligible.
 
     Args:
-        x: The matrices.
-        rtol: The fraction of the largest singular value at or below which one counts as zero. By
-            default it is the dtype's `eps` times the longer side.
+        x: A matrix, or a batch of matrices in the last two axes.
+        rtol: Singular values up to this fraction of the largest one count as zero. The default is
+            the dtype's `eps` times the longer side of the matrix.
 
     Example:
         >>> tfc.linalg.matrix_rank(tfc.ones((3, 3))).item()
@@ -346,7 +365,12 @@ def matrix_rank(x: TensorLike, /, *, rtol: TensorLike = None) -> Tensor:
 
 
 def pinv(x: TensorLike, /, *, rtol: TensorLike = None) -> Tensor:
-    """Return the pseudo-inverse of matrices. The arguments are those of `matrix_rank`.
+    """Return the Moore-Penrose pseudo-inverse of matrices.
+
+    Args:
+        x: A matrix, or a batch of matrices in the last two axes.
+        rtol: Singular values up to this fraction of the largest one count as zero. The default is
+            the dtype's `eps` times the longer side of the matrix.
 
     Raises:
         InvalidArgumentError: A matrix holds NaN or an infinity.
@@ -417,8 +441,9 @@ def matrix_norm(
     Args:
         x: The matrices.
         keepdims: Keep the last two axes, with size 1.
-        ord: "fro" for the Frobenius norm, or "nuc" for the sum of the singular values. 1, 2 and
-            `inf` give the largest column sum, singular value and row sum; negated, the smallest.
+        ord: "fro" for the Frobenius norm, or "nuc" for the sum of the singular values. 1 gives the
+            largest absolute column sum, 2 the largest singular value, and `inf` the largest
+            absolute row sum. -1, -2 and `-inf` give the smallest of those.
 
     Example:
         >>> tfc.linalg.matrix_norm([[1.0, -2.0], [3.0, 4.0]], ord=1).item()

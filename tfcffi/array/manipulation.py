@@ -31,7 +31,10 @@ from tfcffi.errors import DTypeError, InvalidArgumentError
 
 
 def shape(x: TensorLike, /) -> Tensor:
-    """Return the sizes of `x` as an int32 vector. Unlike `x.shape`, it has them all in a trace.
+    """Return the shape of `x` as an int32 tensor.
+
+    Use it inside a traced function, where `x.shape` has None for each size that is only known when
+    the function runs.
 
     Example:
         >>> rows = tfc.function(lambda x: x.reshape(tfc.shape(x)[0], -1))
@@ -46,7 +49,7 @@ def reshape(x: TensorLike, /, shape: ShapeLike, *, copy: bool | None = None) -> 
 
     Args:
         x: The values.
-        shape: The new sizes. One may be -1, to have it worked out.
+        shape: The new sizes. One size may be -1, and is then inferred from the others.
         copy: Has no effect, since tensors are immutable.
 
     Example:
@@ -61,7 +64,11 @@ def flatten(x: TensorLike) -> Tensor:
 
 
 def expand_dims(x: TensorLike, /, axis: int | Sequence[int] = 0) -> Tensor:
-    """Return `x` with a new axis of size 1 at each of these positions in the result.
+    """Insert axes of size 1.
+
+    Args:
+        x: The input tensor.
+        axis: The position of the new axis in the result, or a tuple of positions.
 
     Example:
         >>> tfc.expand_dims([1, 2, 3], (0, -1)).shape
@@ -77,7 +84,11 @@ def expand_dims(x: TensorLike, /, axis: int | Sequence[int] = 0) -> Tensor:
 
 
 def squeeze(x: TensorLike, /, axis: int | Sequence[int]) -> Tensor:
-    """Return `x` without these axes, each of which must have size 1.
+    """Remove axes of size 1.
+
+    Args:
+        x: The input tensor.
+        axis: The axis or axes to remove. Each must have size 1.
 
     Example:
         >>> tfc.squeeze(tfc.zeros((1, 3, 1)), -1).shape
@@ -88,7 +99,11 @@ def squeeze(x: TensorLike, /, axis: int | Sequence[int]) -> Tensor:
 
 
 def permute_dims(x: TensorLike, /, axes: Sequence[int]) -> Tensor:
-    """Return a tensor whose axis `i` is the axis `axes[i]` of `x`.
+    """Reorder the axes of a tensor, as `np.transpose` does.
+
+    Args:
+        x: The input tensor.
+        axes: The new order. Axis `i` of the result is axis `axes[i]` of `x`.
 
     Example:
         >>> tfc.permute_dims(tfc.zeros((2, 3, 4)), (2, 0, 1)).shape
@@ -100,7 +115,12 @@ def permute_dims(x: TensorLike, /, axes: Sequence[int]) -> Tensor:
 def moveaxis(
     x: TensorLike, source: int | Sequence[int], destination: int | Sequence[int], /
 ) -> Tensor:
-    """Return `x` with the `source` axes moved to `destination`. The others keep their order.
+    """Move some axes to new positions. The other axes keep their order.
+
+    Args:
+        x: The input tensor.
+        source: The axis or axes to move.
+        destination: The position of each of those axes in the result.
 
     Example:
         >>> tfc.moveaxis(tfc.zeros((2, 3, 4)), 0, -1).shape
@@ -142,11 +162,11 @@ def _to_join(arrays: Iterable[TensorLike]) -> list[Any]:
 
 
 def concat(arrays: Sequence[TensorLike], /, *, axis: int | None = 0) -> Tensor:
-    """Return tensors joined along an axis that they have.
+    """Join tensors along an existing axis.
 
     Args:
         arrays: The tensors, whose other sizes must agree. They are promoted to one dtype.
-        axis: The axis, or None to flatten each first.
+        axis: The axis to join along, or None to flatten each tensor first.
 
     Example:
         >>> tfc.concat([tfc.ones(2), [3, 4]]).tolist()
@@ -162,7 +182,7 @@ def concat(arrays: Sequence[TensorLike], /, *, axis: int | None = 0) -> Tensor:
 
 
 def stack(arrays: Sequence[TensorLike], /, *, axis: int = 0) -> Tensor:
-    """Return tensors of one shape joined along a new axis.
+    """Join tensors of the same shape along a new axis.
 
     Args:
         arrays: The tensors. They are promoted to one dtype.
@@ -176,7 +196,11 @@ def stack(arrays: Sequence[TensorLike], /, *, axis: int = 0) -> Tensor:
 
 
 def unstack(x: TensorLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
-    """Return the slices of `x` along an axis, whose size must be known in a trace.
+    """Split a tensor along an axis, and return the slices without that axis.
+
+    Args:
+        x: The input tensor.
+        axis: The axis to split along. Inside a traced function, its size must be known.
 
     Example:
         >>> [column.tolist() for column in tfc.unstack([[1, 2], [3, 4]], axis=1)]
@@ -209,7 +233,12 @@ def broadcast_shapes(*shapes: Sequence[int | None]) -> tuple[int | None, ...]:
 
 
 def broadcast_to(x: TensorLike, /, shape: ShapeLike) -> Tensor:
-    """Return `x` repeated along new leading axes, and along its axes of size 1, to fill a shape.
+    """Broadcast a tensor to a shape.
+
+    Args:
+        x: The input tensor.
+        shape: The shape of the result. `x` is repeated along new leading axes, and along its axes
+            of size 1.
 
     Example:
         >>> tfc.broadcast_to([1, 2], (2, 2)).tolist()
@@ -247,7 +276,11 @@ def broadcast_arrays(*arrays: TensorLike) -> tuple[Tensor, ...]:
 
 
 def flip(x: TensorLike, /, *, axis: Axes = None) -> Tensor:
-    """Return `x` with the order of its elements reversed along these axes, by default all.
+    """Reverse the order of the elements along some axes.
+
+    Args:
+        x: The input tensor.
+        axis: The axis or axes to reverse. By default, all of them are reversed.
 
     Example:
         >>> tfc.flip([[1, 2], [3, 4]], axis=1).tolist()
@@ -298,7 +331,7 @@ def tile(x: TensorLike, repetitions: ShapeLike, /) -> Tensor:
 
 
 def repeat(x: TensorLike, repeats: TensorLike, /, *, axis: int | None = None) -> Tensor:
-    """Return `x` with each element repeated in place.
+    """Repeat each element of a tensor, with the copies next to each other.
 
     Args:
         x: The values.
@@ -356,9 +389,10 @@ def pad(
     Args:
         x: The values.
         pad_width: A (before, after) pair for each axis, one pair for all, or one number.
-        mode: "constant" adds `constant_values`, "edge" repeats the last element, and "wrap" goes on
-            from the other end. "reflect" mirrors, and "symmetric" mirrors the last element too.
-        constant_values: A scalar.
+        mode: How to fill the padding. "constant" uses `constant_values`, "edge" repeats the edge
+            element, and "wrap" continues from the other end. "reflect" mirrors the values without
+            repeating the edge element, and "symmetric" repeats it.
+        constant_values: The scalar to pad with in "constant" mode.
 
     Example:
         >>> tfc.pad([1, 2, 3], (2, 1), "reflect").tolist()

@@ -52,7 +52,9 @@ class Methods(Operand):
 
     @property
     def at(self) -> array.updates.Indexer:
-        """Gives changed copies, by `x.at[index].set(value)` and `x.at[index].add(value)`.
+        """An indexer that makes updated copies, since a tensor cannot be changed in place.
+
+        Write `x.at[index].set(value)` or `x.at[index].add(value)`, as in JAX.
 
         Example:
             >>> tfc.zeros(3).at[1:].set(2).at[[0, 0]].add(1).tolist()
@@ -80,10 +82,11 @@ class Methods(Operand):
         return ops.Transpose(self, order)
 
     def reshape(self, *shape: Any) -> Tensor:
-        """Give the same elements another shape.
+        """Return the same elements in another shape.
 
         Args:
-            *shape: The sizes, as integers or one sequence. One may be -1, to have it worked out.
+            *shape: The new sizes, as integers or as one sequence. One size may be -1, and is then
+                inferred from the others.
 
         Returns:
             A tensor of that shape.
@@ -126,7 +129,11 @@ class Methods(Operand):
         return moved
 
     def to_device(self, device: object, /, *, stream: None = None) -> Tensor:
-        """Do what `to` does, under the Array API's name. There are no streams to choose from.
+        """Copy the value to a device. This is the Array API's name for `to`.
+
+        Args:
+            device: A name such as "CPU:1", or an item of `Context.devices()`.
+            stream: Must be None.
 
         Example:
             >>> tfc.tensor(1.0).to_device("CPU:0").item()
@@ -258,7 +265,7 @@ class Methods(Operand):
         return array.reductions.min(self, axis=axis, keepdims=keepdims)
 
     def any(self, axis: Any = None, out: None = None, keepdims: bool = False) -> Tensor:
-        """Test whether some element is not zero.
+        """Test whether any element is true, which for a number means not zero.
 
         Args:
             axis: The axis or axes to reduce; by default, all of them.
@@ -276,7 +283,7 @@ class Methods(Operand):
         return array.reductions.any(self, axis=axis, keepdims=keepdims)
 
     def all(self, axis: Any = None, out: None = None, keepdims: bool = False) -> Tensor:
-        """Test whether no element is zero.
+        """Test whether every element is true, which for a number means not zero.
 
         Args:
             axis: The axis or axes to reduce; by default, all of them.
@@ -313,7 +320,7 @@ class Methods(Operand):
         ddof: float = 0,
         keepdims: bool = False,
     ) -> Tensor:
-        """Return the variance; see `tfcffi.var`, whose `correction` is `ddof` here.
+        """Return the variance, as `tfcffi.var` does. `ddof` is that function's `correction`.
 
         Example:
             >>> tfc.tensor([1.0, 5.0]).var().item()
@@ -331,7 +338,7 @@ class Methods(Operand):
         ddof: float = 0,
         keepdims: bool = False,
     ) -> Tensor:
-        """Return the standard deviation; see `tfcffi.std`, whose `correction` is `ddof` here.
+        """Return the standard deviation, as `tfcffi.std` does. `ddof` is its `correction`.
 
         Example:
             >>> tfc.tensor([1.0, 5.0]).std().item()

@@ -46,12 +46,13 @@ def normal(
 def uniform(
     shape: ShapeLike = (), *, low: TensorLike = 0.0, high: TensorLike = 1.0, dtype: DTypeLike = None
 ) -> Tensor:
-    """Return floats drawn evenly from a range.
+    """Return random floats from a uniform distribution.
 
     Args:
         shape: The shape of the result.
         low: The start of the range, which broadcasts.
-        high: Its end, which only rounding can reach.
+        high: The end of the range, which broadcasts. It is excluded, though rounding can produce
+            it.
         dtype: A float dtype; by default, float32.
 
     Example:
@@ -69,17 +70,19 @@ def uniform(
 def integers(
     low: TensorLike, high: TensorLike = None, shape: ShapeLike = (), *, dtype: DTypeLike = None
 ) -> Tensor:
-    """Return integers drawn evenly from `low` up to, but not including, `high`.
+    """Return random integers, uniformly from `low` up to, but not including, `high`.
 
     Args:
-        low: A scalar. If it is the only bound, the range is from 0 up to it.
-        high: A scalar.
+        low: The lowest possible value, as a scalar. If `high` is not given, the range is from 0 up
+            to `low`.
+        high: One more than the highest possible value, as a scalar.
         shape: The shape of the result.
         dtype: An integer dtype that holds the range; by default, int32.
 
     Raises:
-        DTypeError: `dtype` cannot hold the range between two Python integers.
-        InvalidArgumentError: The range is empty, or `dtype` cannot hold that between two tensors.
+        DTypeError: The bounds are Python integers, and `dtype` cannot hold the range.
+        InvalidArgumentError: The range is empty, or the bounds are tensors and `dtype` cannot hold
+            the range.
 
     Example:
         >>> tfc.random.integers(4, 5, (2,)).tolist()
@@ -103,7 +106,10 @@ def integers(
 
 
 def permutation(x: TensorLike, /) -> Tensor:
-    """Return the rows of `x` in a random order, or for an integer, `arange(x)` in a random order.
+    """Return the rows of a tensor in a random order.
+
+    Args:
+        x: The tensor to shuffle along its first axis, or an integer to shuffle `arange(x)`.
 
     Example:
         >>> sorted(tfc.random.permutation(3).tolist())

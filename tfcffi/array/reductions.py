@@ -52,10 +52,10 @@ def sum(
     """Return the sum of the elements.
 
     Args:
-        x: The values.
-        axis: The axis or axes to reduce; by default, all of them.
+        x: The input tensor.
+        axis: The axis or axes to reduce. By default, all of them are reduced.
         dtype: The dtype of the result. By default booleans and integers add up in 64 bits.
-        keepdims: Keep each reduced axis, with size 1.
+        keepdims: Whether to keep each reduced axis, with size 1.
 
     Example:
         >>> tfc.sum([[1, 2], [3, 4]], axis=0).tolist()
@@ -68,7 +68,13 @@ def sum(
 def prod(
     x: TensorLike, /, *, axis: Axes = None, dtype: DTypeLike = None, keepdims: bool = False
 ) -> Tensor:
-    """Return the product of the elements. The arguments are those of `sum`.
+    """Return the product of the elements.
+
+    Args:
+        x: The input tensor.
+        axis: The axis or axes to reduce. By default, all of them are reduced.
+        dtype: The dtype of the result. By default booleans and integers are multiplied in 64 bits.
+        keepdims: Whether to keep each reduced axis, with size 1.
 
     Example:
         >>> tfc.prod([[1, 2], [3, 4]], axis=0).tolist()
@@ -84,10 +90,10 @@ def mean(
     """Return the mean of the elements, or NaN if there are none.
 
     Args:
-        x: The values.
-        axis: The axis or axes to reduce; by default, all of them.
+        x: The input tensor.
+        axis: The axis or axes to reduce. By default, all of them are reduced.
         dtype: The dtype of the result. By default booleans and integers give float64.
-        keepdims: Keep each reduced axis, with size 1.
+        keepdims: Whether to keep each reduced axis, with size 1.
 
     Example:
         >>> tfc.mean([1, 2]).item()
@@ -131,10 +137,11 @@ def var(
     """Return the variance of the elements. Booleans and integers give float64.
 
     Args:
-        x: The values.
-        axis: The axis or axes to reduce; by default, all of them.
-        correction: What to subtract from the count before dividing by it; 1 for a sample.
-        keepdims: Keep each reduced axis, with size 1.
+        x: The input tensor.
+        axis: The axis or axes to reduce. By default, all of them are reduced.
+        correction: The number to subtract from the count before dividing by it, which NumPy calls
+            `ddof`. Pass 1 for a sample.
+        keepdims: Whether to keep each reduced axis, with size 1.
 
     Example:
         >>> tfc.var([1.0, 5.0]).item(), tfc.var([1.0, 5.0], correction=1).item()
@@ -148,7 +155,14 @@ def var(
 def std(
     x: TensorLike, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False
 ) -> Tensor:
-    """Return the standard deviation of the elements. The arguments are those of `var`.
+    """Return the standard deviation of the elements. Booleans and integers give float64.
+
+    Args:
+        x: The input tensor.
+        axis: The axis or axes to reduce. By default, all of them are reduced.
+        correction: The number to subtract from the count before dividing by it, which NumPy calls
+            `ddof`. Pass 1 for a sample.
+        keepdims: Whether to keep each reduced axis, with size 1.
 
     Example:
         >>> tfc.std([1.0, 5.0]).item()
@@ -163,9 +177,9 @@ def max(x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False) -> Tenso
     """Return the largest element, or NaN if any is NaN.
 
     Args:
-        x: The values.
-        axis: The axis or axes to reduce; by default, all of them.
-        keepdims: Keep each reduced axis, with size 1.
+        x: The input tensor.
+        axis: The axis or axes to reduce. By default, all of them are reduced.
+        keepdims: Whether to keep each reduced axis, with size 1.
 
     Raises:
         InvalidArgumentError: A reduced axis is empty.
@@ -179,7 +193,15 @@ def max(x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False) -> Tenso
 
 
 def min(x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """Return the smallest element, or NaN if any is NaN. The arguments are those of `max`.
+    """Return the smallest element, or NaN if any is NaN.
+
+    Args:
+        x: The input tensor.
+        axis: The axis or axes to reduce. By default, all of them are reduced.
+        keepdims: Whether to keep each reduced axis, with size 1.
+
+    Raises:
+        InvalidArgumentError: A reduced axis is empty.
 
     Example:
         >>> tfc.min([[1, 2], [4, 3]], axis=1).tolist()
@@ -207,7 +229,12 @@ def _refuse_empty_axes(x: Any, axes: Any) -> Any:
 
 
 def any(x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """Return whether some element is not zero. The arguments are those of `max`.
+    """Return whether any element is true, which for a number means not zero.
+
+    Args:
+        x: The input tensor.
+        axis: The axis or axes to reduce. By default, all of them are reduced.
+        keepdims: Whether to keep each reduced axis, with size 1.
 
     Example:
         >>> tfc.any([[0, 0], [0, 3]], axis=1).tolist()
@@ -218,7 +245,12 @@ def any(x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False) -> Tenso
 
 
 def all(x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """Return whether no element is zero. The arguments are those of `max`.
+    """Return whether every element is true, which for a number means not zero.
+
+    Args:
+        x: The input tensor.
+        axis: The axis or axes to reduce. By default, all of them are reduced.
+        keepdims: Whether to keep each reduced axis, with size 1.
 
     Example:
         >>> tfc.all([[1, 2], [0, 3]], axis=1).tolist()
@@ -229,7 +261,12 @@ def all(x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False) -> Tenso
 
 
 def count_nonzero(x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """Return how many elements are not zero, as int64. The arguments are those of `max`.
+    """Return the number of elements that are not zero, as int64.
+
+    Args:
+        x: The input tensor.
+        axis: The axis or axes to reduce. By default, all of them are reduced.
+        keepdims: Whether to keep each reduced axis, with size 1.
 
     Example:
         >>> tfc.count_nonzero([0.0, 0.5, 2.0]).item()
@@ -257,7 +294,15 @@ def argmax(x: TensorLike, /, *, axis: int | None = None, keepdims: bool = False)
 
 
 def argmin(x: TensorLike, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    """Return the int64 index of the first smallest element, or of the first NaN; see `argmax`.
+    """Return the int64 index of the first smallest element, or of the first NaN.
+
+    Args:
+        x: The input tensor.
+        axis: The axis to search along. By default the index is into the flattened elements.
+        keepdims: Whether to keep each reduced axis, with size 1.
+
+    Raises:
+        InvalidArgumentError: The axis is empty.
 
     Example:
         >>> tfc.argmin([[1, 9, 1], [7, 2, 3]], axis=1).tolist()
@@ -314,7 +359,7 @@ def cumulative_sum(
         x: The values.
         axis: The axis, which may be left out for a vector.
         dtype: The dtype of the result. By default booleans and integers add up in 64 bits.
-        include_initial: Start with the total of no elements, which makes the axis one longer.
+        include_initial: Whether to start with a 0, which makes the axis one longer.
 
     Example:
         >>> tfc.cumulative_sum([1, 2, 3], include_initial=True).tolist()
@@ -331,7 +376,13 @@ def cumulative_prod(
     dtype: DTypeLike = None,
     include_initial: bool = False,
 ) -> Tensor:
-    """Return the running products along an axis. The arguments are those of `cumulative_sum`.
+    """Return the running products along an axis.
+
+    Args:
+        x: The input tensor.
+        axis: The axis, which may be left out for a vector.
+        dtype: The dtype of the result. By default booleans and integers are multiplied in 64 bits.
+        include_initial: Whether to start with a 1, which makes the axis one longer.
 
     Example:
         >>> tfc.cumulative_prod([2, 3, 4]).tolist()
@@ -355,8 +406,9 @@ def diff(
         x: The values.
         axis: The axis.
         n: How many times to take differences.
-        prepend: Values to join on before `x` first. A scalar stands for one slice of it.
-        append: Values to join on after `x`, likewise.
+        prepend: Values to put before `x` along the axis, before the differences are taken. A scalar
+            is broadcast to one slice.
+        append: Values to put after `x`, in the same way.
 
     Example:
         >>> tfc.diff([1, 4, 9], prepend=0).tolist()

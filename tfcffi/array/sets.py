@@ -81,7 +81,9 @@ class _Groups:
 
 
 def unique_values(x: TensorLike, /) -> Tensor:
-    """Return the distinct elements as a vector: numbers sorted, and strings as they first appear.
+    """Return the distinct elements of `x` as a vector.
+
+    Numbers are sorted, and strings are in the order in which they first appear.
 
     Example:
         >>> tfc.unique_values([3, 1, 3]).tolist()
@@ -91,7 +93,10 @@ def unique_values(x: TensorLike, /) -> Tensor:
 
 
 def unique_counts(x: TensorLike, /) -> UniqueCounts:
-    """Return the distinct `values`, and the `counts` of how often each occurs.
+    """Find the distinct elements of `x`, and count them.
+
+    Returns:
+        A named tuple of the distinct `values`, and the `counts` of how often each occurs.
 
     Example:
         >>> tfc.unique_counts([3, 1, 3]).counts.tolist()
@@ -102,7 +107,11 @@ def unique_counts(x: TensorLike, /) -> UniqueCounts:
 
 
 def unique_inverse(x: TensorLike, /) -> UniqueInverse:
-    """Return the distinct `values`, and the `inverse_indices` into them that rebuild `x`.
+    """Find the distinct elements of `x`, and the indices that rebuild `x` from them.
+
+    Returns:
+        A named tuple of `values` and `inverse_indices`, such that `values[inverse_indices]` equals
+        `x`.
 
     Example:
         >>> tfc.unique_inverse(["b", "a", "b"]).inverse_indices.tolist()
@@ -113,7 +122,12 @@ def unique_inverse(x: TensorLike, /) -> UniqueInverse:
 
 
 def unique_all(x: TensorLike, /) -> UniqueAll:
-    """Return `values`, the flat `indices` where each first occurs, `inverse_indices` and `counts`.
+    """Find the distinct elements of `x`, with their positions and counts.
+
+    Returns:
+        A named tuple. `values` has the distinct elements, `indices` the position in the flattened
+        `x` where each first occurs, `inverse_indices` the position in `values` of each element of
+        `x`, and `counts` how often each occurs.
 
     Example:
         >>> tfc.unique_all([3, 1, 3]).indices.tolist()
@@ -124,7 +138,12 @@ def unique_all(x: TensorLike, /) -> UniqueAll:
 
 
 def isin(x1: TensorLike, x2: TensorLike, /, *, invert: bool = False) -> Tensor:
-    """Return whether each element of `x1` occurs in `x2`, or with `invert` whether it does not.
+    """Return whether each element of `x1` occurs in `x2`.
+
+    Args:
+        x1: The elements to test. The result has this shape.
+        x2: The values to look for them in.
+        invert: Whether to return the opposite.
 
     Example:
         >>> tfc.isin([1, 2, 3], [3, 1]).tolist()

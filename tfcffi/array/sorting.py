@@ -46,7 +46,13 @@ def order_along_last(x: Any, descending: bool = False) -> Tensor:
 def argsort(
     x: TensorLike, /, *, axis: int = -1, descending: bool = False, stable: bool = True
 ) -> Tensor:
-    """Return the int64 indices that sort `x` along an axis. The arguments are those of `sort`.
+    """Return the int64 indices that would sort `x` along an axis.
+
+    Args:
+        x: The input tensor.
+        axis: The axis to sort along.
+        descending: Whether to put the largest first.
+        stable: Has no effect, since equal elements always keep their order.
 
     Example:
         >>> tfc.argsort([30, 10, 20]).tolist()
@@ -59,12 +65,14 @@ def argsort(
 def sort(
     x: TensorLike, /, *, axis: int = -1, descending: bool = False, stable: bool = True
 ) -> Tensor:
-    """Return `x` sorted along an axis. NaN is the largest, and complex numbers go by real part.
+    """Return `x` sorted along an axis.
+
+    NaN counts as the largest value, and complex numbers are ordered by their real part first.
 
     Args:
-        x: The values.
-        axis: The axis.
-        descending: Put the largest first.
+        x: The input tensor.
+        axis: The axis to sort along.
+        descending: Whether to put the largest first.
         stable: Has no effect, since equal elements always keep their order.
 
     Example:
@@ -88,7 +96,7 @@ def searchsorted(
     Args:
         x1: A vector in ascending order.
         x2: The values to place.
-        side: Whether a value goes before or after the elements that equal it.
+        side: "left" places a value before the elements that equal it, and "right" after them.
         sorter: The indices that sort `x1`, if it is not sorted.
 
     Example:

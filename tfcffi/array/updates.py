@@ -26,13 +26,16 @@ class Indexer:
 
 
 class Selection:
-    """The elements that `x.at[index]` selects."""
+    """The result of `x.at[index]`. Its methods return a copy of `x` with those elements changed."""
 
     def __init__(self, x: Tensor, key: Any) -> None:
         self._x, self._key = x, key
 
     def set(self, values: TensorLike) -> Tensor:
-        """Return a copy of the tensor with `values`, which broadcast, in the selected places.
+        """Return a copy of the tensor with the selected elements replaced.
+
+        Args:
+            values: The new values, which are broadcast to the shape of the selection.
 
         Raises:
             InvalidIndexError: An index is out of bounds.
@@ -45,9 +48,16 @@ class Selection:
         return self._scatter(ops.TensorScatterUpdate, self._x, values)
 
     def add(self, values: TensorLike) -> Tensor:
-        """Return a copy with `values` added. An element that is selected twice gets both.
+        """Return a copy of the tensor with `values` added to the selected elements.
 
-        It takes and raises what `set` does.
+        If the index selects an element twice, both of its values are added.
+
+        Args:
+            values: The values to add, which are broadcast to the shape of the selection.
+
+        Raises:
+            InvalidIndexError: An index is out of bounds.
+            DTypeError: The tensor's dtype cannot hold `values`.
 
         Example:
             >>> tfc.zeros(2).at[[0, 0]].add([7, 8]).tolist()

@@ -115,7 +115,7 @@ def numerical_gradient(f: Callable[..., Any], inputs: Sequence[Any], index: int 
     Args:
         f: A function of tensors.
         inputs: A list of its arguments: tensors, arrays, numbers or variables.
-        index: Which argument to differentiate by.
+        index: The position of the argument to differentiate with respect to.
 
     Returns:
         A tensor with the dtype and shape of that argument.

@@ -197,14 +197,18 @@ def _result_and_gradient(name: str, returned: Any) -> tuple[Any, Callable[..., A
 
 
 def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Give a function its own gradient. Use it as a decorator.
+    """Define the gradient of a function yourself. Use it as a decorator.
+
+    The decorated function returns `(result, gradient_function)`. The gradient function takes one
+    gradient for each tensor in the result. It returns one gradient, or None, for each tensor among
+    the positional arguments.
+
+    If the decorated function reads trainable variables, give the gradient function a parameter
+    named `variables`. It then receives those variables, and returns a pair: the gradients of the
+    arguments, and a list of the gradients of the variables.
 
     Args:
-        function: Returns `(result, gradient_function)`. The gradient function takes a gradient
-            for each tensor of the result, and returns a gradient or None for each tensor among
-            the positional arguments. If it has a `variables` parameter and `function` reads
-            trainable variables, it gets those and returns a pair: the gradients of the
-            arguments, and a list of those of the variables.
+        function: The function to decorate.
 
     Returns:
         A function that takes the same arguments and returns only the result.

@@ -75,16 +75,17 @@ def gradients(
 
     Args:
         ys: An Output of a built or imported Graph, or a nested structure of them.
-        xs: The Outputs to differentiate by, which may be nested.
-        output_gradients: A weight for each element of `ys`, nested alike; ones by default.
-        unconnected_gradients: What an `x` that `ys` does not depend on gets: None for "none",
-            and zeros for "zero".
+        xs: The Outputs to differentiate with respect to, which may be nested.
+        output_gradients: A weight for each element of `ys`, in the same structure. The default is
+            ones.
+        unconnected_gradients: The result for an item of `xs` that `ys` does not depend on. "none"
+            gives None, and "zero" gives zeros.
 
     Returns:
-        The gradients, nested as `xs` is.
+        The gradients, in the same structure as `xs`.
 
     Raises:
-        InvalidArgumentError: If an op on the way has no gradient.
+        InvalidArgumentError: An op between `xs` and `ys` has no gradient.
 
     Example:
         >>> with tfc.Graph().as_default() as graph:

@@ -82,10 +82,11 @@ def checked_gradients(gradients: Any, inputs: Sequence[Any], author: str) -> lis
 def register_gradient(op: str) -> Callable[[_Function], _Function]:
     """Return a decorator that registers the gradient of an op that has none.
 
-    The decorated function is called as `function(op, *output_gradients)`. Its `op` has flat
-    `inputs` and `outputs`, `attrs`, `type`, and `needs`, which says for each input whether its
-    gradient is wanted. An output that nothing depends on has the gradient None. The function
-    returns a gradient or None for each input.
+    The decorated function is called as `function(op, *output_gradients)`, and returns a gradient or
+    None for each input. The gradient of an unused output is passed as None.
+
+    `op` has the attributes `type`, `attrs`, and the flat lists `inputs` and `outputs`. Its `needs`
+    says, for each input, whether that input's gradient is wanted.
 
     Args:
         op: The name of the op.

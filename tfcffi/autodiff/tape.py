@@ -121,12 +121,12 @@ class GradientTape:
             )
 
     def watched_variables(self) -> tuple[Variable, ...]:
-        """Return the variables that the tape follows, in the order of their first use."""
+        """Return the variables that the tape is watching, in the order of their first use."""
         return tuple(self._recorder.variables)
 
     @contextlib.contextmanager
     def stop_recording(self) -> Iterator[None]:
-        """Leave the ops of a block off this tape, so that their results count as constants.
+        """Pause recording for a `with` block, so that its results count as constants.
 
         Example:
             >>> x = tfc.Variable(3.0)
@@ -218,13 +218,13 @@ class GradientTape:
     def jacobian(
         self, target: Any, sources: Any, unconnected_gradients: Unconnected = "none"
     ) -> Any:
-        """Return the derivative of each element of `target` by each element of the sources.
+        """Return the Jacobian of `target` with respect to each source.
 
         Args:
             target: One tensor, whose shape must be known.
             sources: A watched tensor or a variable, or a nested structure of them.
-            unconnected_gradients: What a source that `target` does not depend on gets: None for
-                "none", and zeros for "zero".
+            unconnected_gradients: The result for a source that `target` does not depend on. "none"
+                gives None, and "zero" gives zeros.
 
         Returns:
             For each source, a tensor of shape `target.shape + source.shape`.
@@ -243,13 +243,13 @@ class GradientTape:
     def batch_jacobian(
         self, target: Any, source: Any, unconnected_gradients: Unconnected = "none"
     ) -> Any:
-        """Return the Jacobian of each `target[i]` by `source[i]`.
+        """Return the Jacobian of each row `target[i]` with respect to the row `source[i]`.
 
         Args:
             target: One tensor. Each of its rows must depend on only the same row of `source`.
             source: One watched tensor or variable, with the same first axis.
-            unconnected_gradients: What a source that `target` does not depend on gets: None for
-                "none", and zeros for "zero".
+            unconnected_gradients: The result for a source that `target` does not depend on. "none"
+                gives None, and "zero" gives zeros.
 
         Returns:
             A tensor of shape `target.shape + source.shape[1:]`.

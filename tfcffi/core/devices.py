@@ -7,7 +7,7 @@ from tfcffi.core.text import from_c_string
 
 
 class Device(str):
-    """A device of a context or session. It is a string: the device's full name.
+    """A device of a context or session. It is a `str` whose value is the device's full name.
 
     Attributes:
         name: The full name, as a plain string.

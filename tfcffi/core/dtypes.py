@@ -24,8 +24,8 @@ _by_alias: dict[object, "DType"] = {}
 class DType:
     """The type of a tensor's elements, such as `tfcffi.float32`.
 
-    There is one object for each type. It equals its name and its NumPy dtype, and a function that
-    takes a dtype takes those too.
+    There is one object for each type. It compares equal to its name and to its NumPy dtype, and any
+    function that takes a dtype accepts those too.
 
     Attributes:
         name: Its name, such as "float32".
@@ -53,7 +53,10 @@ class DType:
 
     @functools.cached_property
     def numpy(self) -> np.dtype[Any]:
-        """The dtype of `Tensor.numpy()`: object for strings, plain integers for quantized types."""
+        """The NumPy dtype of the arrays that `Tensor.numpy()` returns for this type.
+
+        That is `object` for strings, and a plain integer dtype for quantized types.
+        """
         if self.category == "opaque":
             raise DTypeError(f"A {self.name} tensor is a handle, and has no NumPy value")
         if self._storage in np.sctypeDict and hasattr(np, self._storage):

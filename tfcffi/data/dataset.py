@@ -36,10 +36,13 @@ _UNEQUAL_SHAPES_HINT = "If the elements given to `batch` differ in shape, use `p
 
 
 class Dataset:
-    """A sequence of elements that the runtime reads, transforms and batches on its own threads.
+    """An input pipeline that reads, transforms and batches data on the runtime's own threads.
 
-    An element is a tensor, or tensors nested in tuples and dicts. Each method returns a new
-    dataset, and each `for` loop is one epoch from the start. Begin with one of the `from_` methods.
+    It is the counterpart of `tf.data.Dataset`. Start with one of the `from_` methods, and chain
+    other methods, each of which returns a new dataset. An element is a tensor, or tensors nested in
+    tuples and dicts. Each `for` loop over the dataset is one epoch, from the start.
+
+    Call the constructor only to wrap the result of a raw dataset op.
 
     Args:
         variant: The result of one of the `ops.*Dataset` ops.
@@ -71,7 +74,7 @@ class Dataset:
 
     @property
     def element_spec(self) -> Any:
-        """The Spec of each tensor in an element, nested as the element is."""
+        """The shape and dtype of an element: a `Spec` for each tensor, in the same structure."""
         return nest.pack(self._structure, self._specs)
 
     @staticmethod
@@ -79,10 +82,11 @@ class Dataset:
         """Make a dataset of the rows of an array, or of several arrays together.
 
         Args:
-            arrays: An array, tensor or list, or several of one length nested in tuples and dicts.
+            arrays: An array, tensor or list. It may also be a tuple or dict of those, all with the
+                same length.
 
         Returns:
-            A dataset whose elements are nested as `arrays` is.
+            A dataset with one element for each row, in the same structure as `arrays`.
 
         Raises:
             InvalidArgumentError: An array is a scalar, or their lengths differ.
@@ -104,10 +108,11 @@ class Dataset:
 
     @staticmethod
     def from_files(paths: Paths) -> Dataset:
-        """Make a dataset of the names of files, which `ops.ReadFile` can read in a `map`.
+        """Make a dataset of file names. To get their contents, `map` it with `ops.ReadFile`.
 
         Args:
-            paths: A path or glob pattern on any registered scheme, or several.
+            paths: A path or glob pattern, or a list of them. URIs of any registered filesystem work
+                too.
 
         Returns:
             A dataset of strings. The matches of each pattern are sorted.
@@ -149,8 +154,10 @@ class Dataset:
         """Make a dataset of the records in TFRecord files.
 
         Args:
-            paths: A path or glob pattern on any registered scheme, or several.
-            compression: "gzip", "zlib" or "". By default, names that end in .gz are gzipped.
+            paths: A path or glob pattern, or a list of them. URIs of any registered filesystem work
+                too.
+            compression: "gzip", "zlib", or "" for none. By default, a file is treated as gzipped if
+                its name ends in `.gz`.
 
         Returns:
             A dataset of strings, which `parse_example` can parse if they are tf.Example records.
@@ -170,9 +177,10 @@ class Dataset:
         """Transform each element with a function, which is traced once.
 
         Args:
-            function: It takes an element, or a tuple's items as separate arguments.
-            parallel: How many elements to work on at once, or True to let the runtime choose. The
-                order is kept.
+            function: The function to apply. It takes one element, or if the element is a tuple, its
+                items as separate arguments.
+            parallel: The number of elements to process at once, or True to let the runtime choose.
+                The results stay in order.
 
         Returns:
             A dataset of the function's results.
@@ -205,10 +213,10 @@ class Dataset:
         return mapped
 
     def filter(self, predicate: Callable[..., Any]) -> Dataset:
-        """Keep the elements for which a function gives true.
+        """Keep the elements for which a function returns true.
 
         Args:
-            predicate: It takes an element as in `map`, and returns a scalar bool.
+            predicate: A function that takes an element, as in `map`, and returns a scalar bool.
 
         Returns:
             A dataset of those elements.
@@ -229,11 +237,13 @@ class Dataset:
         return pairs._apply(ops.FilterDataset, captures, concrete).map(lambda _, element: element)
 
     def shuffle(self, buffer_size: int, *, seed: int | None = None) -> Dataset:
-        """Shuffle the elements, in another order in each epoch.
+        """Shuffle the elements, in a different order in each epoch.
 
         Args:
-            buffer_size: How many elements to draw from. The dataset's length gives a full shuffle.
-            seed: Makes the sequence of epochs repeatable, as `set_seed` also does.
+            buffer_size: The number of elements in the buffer from which each next one is drawn. For
+                a full shuffle, pass the length of the dataset.
+            seed: An integer that makes the sequence of epochs repeatable, as `tfcffi.set_seed`
+                does.
 
         Returns:
             A dataset of the same elements.
@@ -275,10 +285,10 @@ class Dataset:
 
         Args:
             size: The number of elements in a batch.
-            shapes: The shapes to pad to, nested as an element is. None, for a shape or for one of
-                its sizes, means the largest in the batch.
-            padding: The value to pad with, or values nested as an element is. The default is zero,
-                or an empty string.
+            shapes: The shapes to pad to, in the same structure as an element. A shape or size of
+                None pads to the largest in the batch.
+            padding: The value to pad with, or one for each tensor, in the same structure as an
+                element. The default is zero, or an empty string.
             drop_remainder: Whether to leave out a last batch that is smaller.
 
         Returns:
@@ -312,10 +322,10 @@ class Dataset:
         return batches
 
     def repeat(self, count: int | None = None) -> Dataset:
-        """Go through the elements several times.
+        """Repeat the whole dataset.
 
         Args:
-            count: How many times, or None for no end.
+            count: The number of epochs, or None to repeat forever.
 
         Returns:
             The longer dataset.
@@ -330,7 +340,7 @@ class Dataset:
         """Keep only the first elements.
 
         Args:
-            count: The most elements to keep.
+            count: The largest number of elements to keep.
 
         Returns:
             The shorter dataset.
@@ -357,11 +367,11 @@ class Dataset:
         return self._apply(ops.SkipDataset, _at_least(0, count, "count"))
 
     def shard(self, count: int, index: int) -> Dataset:
-        """Keep one worker's share of the elements.
+        """Keep every `count`th element, so that several workers can divide a dataset among them.
 
         Args:
-            count: The number of shares.
-            index: Which share to keep, from 0 to `count - 1`.
+            count: The number of shards.
+            index: The shard to keep, from 0 to `count - 1`.
 
         Returns:
             A dataset of the elements at `index`, `index + count`, and so on.
@@ -432,11 +442,14 @@ class Dataset:
         return self._apply(ops.PrefetchDataset, size, adds_work=True)
 
     def write_tfrecords(self, path: AnyPath, *, compression: str | None = None) -> None:
-        """Write a dataset of strings as a TFRecord file. If that fails, an old file stays whole.
+        """Write a dataset of strings to a TFRecord file.
+
+        If the write fails, an existing file of that name is left unchanged.
 
         Args:
             path: The file, on any registered scheme.
-            compression: "gzip", "zlib" or "". By default, a name that ends in .gz is gzipped.
+            compression: "gzip", "zlib", or "" for none. By default, a file is treated as gzipped if
+                its name ends in `.gz`.
 
         Raises:
             DTypeError: The elements are not scalar strings.

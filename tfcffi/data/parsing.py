@@ -24,13 +24,16 @@ def parse_example(
 
     Args:
         records: A string, or a vector of strings.
-        features: The Spec of each feature in one record. Its dtype is float32, int64 or string. If
-            its first size is None, the length may vary, and rows are padded to the longest.
-        defaults: For a feature of fixed length, its value in a record that lacks it. For one of
-            variable length, the value to pad with, which is otherwise zero or an empty string.
+        features: A dict with a `Spec` for each feature of one record. The dtype is float32, int64
+            or string. A first size of None means that the length varies, and rows are then padded
+            to the longest.
+        defaults: A dict of values by feature name. For a feature of fixed length, the value is used
+            when a record lacks the feature. For one of variable length, it is the padding, which is
+            otherwise zero or an empty string.
 
     Returns:
-        A tensor for each feature. A vector of records adds a first axis to each.
+        A dict with a tensor for each feature. If `records` is a vector, each tensor has a leading
+        batch axis.
 
     Raises:
         InvalidArgumentError: A record is malformed, has a feature of another type or length, or

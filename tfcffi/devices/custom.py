@@ -27,10 +27,13 @@ _Self = TypeVar("_Self", bound="CustomDevice")
 class CustomDevice:
     """Base class for a device whose ops run Python code, and whose tensors hold any Python object.
 
-    Subclass it, and pass an instance to `Context.register_device`. The object that a tensor holds
-    is its payload. By default that is an ordinary tensor, and ops are forwarded to the payloads.
-    The methods run on the calling thread, with no placement, and tapes do not see their ops.
-    A `with` block on the device places ops on it.
+    Subclass it, and pass an instance to `Context.register_device`. Then use the instance in a
+    `with` statement to place ops on it.
+
+    The object that one of its tensors holds is called the payload. By default the payload is an
+    ordinary tensor, and each op is forwarded to the payloads of its inputs. Your methods run on the
+    calling thread, outside any `device` block, and gradient tapes do not record the ops that they
+    run.
 
     Example:
         >>> class Symbolic(tfc.CustomDevice):
@@ -81,7 +84,10 @@ class CustomDevice:
         raise UnimplementedError(f"{type(self).__name__} does not pack tensors")
 
     def shape(self, payload: Any) -> shapes.Shape:
-        """Return the shape of a payload that was wrapped without one, when it is first needed."""
+        """Return the shape of a payload. Override this if you call `wrap` without a shape.
+
+        It is called when the tensor's shape is first needed.
+        """
         return shapes.as_shape(payload.shape)
 
     def summarize(self, payload: Any) -> str:

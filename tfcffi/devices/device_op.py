@@ -15,13 +15,14 @@ from tfcffi.eager.tensor import Tensor
 
 
 class DeviceOp:
-    """An op or function call that has reached a custom device.
+    """An op or function call, as `CustomDevice.execute` receives it.
 
     Attributes:
         name: The op's or function's name.
         attrs: Every attr as a Python value, with the defaults and those that the inputs decide.
         output_dtypes: The dtype of each output, with lists flattened.
-        is_placed: Whether it was placed on the device, rather than following an input there.
+        is_placed: True if the op was explicitly placed on the device, and false if it runs there
+            because one of its inputs is there.
 
     Example:
         >>> class Logging(tfc.CustomDevice):

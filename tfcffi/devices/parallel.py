@@ -39,11 +39,12 @@ _REDUCTIONS = {
 
 
 class ParallelDevice(CustomDevice):
-    """A device whose tensors have a value on each of `components`, and whose ops run on them all.
+    """A device that runs each op on several devices, for data parallelism.
 
-    An op runs here inside the device's `with` block, or when one of its inputs is here. An ordinary
-    input goes to every component. If one component fails, the others are cancelled, and its error
-    is raised.
+    Those devices are its components, and each of its tensors has one value on each of them. An op
+    runs on the parallel device inside its `with` block, or when one of the op's inputs is on it. An
+    input from an ordinary device is sent to every component. If one component fails, the others are
+    cancelled, and its error is raised.
 
     Args:
         components: Local, remote or custom devices. One may be listed twice.

@@ -44,11 +44,12 @@ def with_op_name(op: str, function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 class Op:
-    """An op whose attrs are checked and encoded once, for calling many times.
+    """An op with fixed attrs, which are checked and encoded once so that calls are cheap.
 
     Args:
         op: The name of a registered op.
-        **attrs: Its attrs, named as in `tfcffi.ops`. None stands for an attr's default.
+        **attrs: The op's attrs, with the names that they have in `tfcffi.ops`. None selects an
+            attr's default.
 
     Raises:
         NotFoundError: No op has that name.

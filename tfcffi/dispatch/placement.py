@@ -14,11 +14,11 @@ def device_name(name: object) -> str:
 
 @contextlib.contextmanager
 def device(name: object) -> Iterator[None]:
-    """Place the ops and new tensors of a block on a device, such as "CPU:1".
+    """Place the ops and new tensors of a `with` block on a device, such as "CPU:1".
 
     Args:
-        name: A device name, or an item of `Context.devices()`. The parts that it leaves out come
-            from enclosing blocks. None cancels their placement.
+        name: A device name, or an item of `Context.devices()`. Any part that the name omits, such
+            as the job or task, comes from the enclosing blocks. None cancels their placement.
 
     Raises:
         InvalidArgumentError: The name is malformed.

@@ -16,10 +16,11 @@ on_change: list[Callable[[], object]] = []
 
 
 def set_seed(seed: int | None) -> None:
-    """Make random ops repeatable, unless they have a seed of their own.
+    """Seed the random ops, so that a program draws the same numbers on each run.
 
-    Each call restarts their numbers. The random ops in a dataset's functions give other numbers in
-    each epoch, and the same epochs after the same seed.
+    Each call starts the sequence again. An op with a seed of its own is not affected. The random
+    ops in a dataset's functions give different numbers in each epoch, and the same sequence of
+    epochs for the same seed.
 
     Args:
         seed: An integer, or None to make random ops unpredictable again.

@@ -26,11 +26,11 @@ def await_cancellations() -> None:
 
 
 class CancellationManager(Closeable):
-    """Lets any thread cancel the ops of a `with` block. It stays open after the block.
+    """Lets any thread cancel the ops that run in a `with` block.
 
-    After `cancel()`, blocked ops, running functions and all later ops in the block fail with
-    CancelledError. A kernel that is computing finishes first. A function that fails also cancels
-    its manager.
+    After `cancel()`, blocked ops, running functions and all later ops in the block raise
+    `CancelledError`. A kernel that is already computing finishes first. A function that fails also
+    cancels its manager. The manager stays open after the block.
 
     Example:
         >>> with tfc.CancellationManager() as manager:

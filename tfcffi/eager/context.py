@@ -30,10 +30,10 @@ _CLUSTER_BACKEND = "tfcffi.cluster.connection"
 
 
 class PlacementPolicy(enum.IntEnum):
-    """What happens when an op's input is on another device.
+    """What happens when an op's input is on another device than the op.
 
-    EXPLICIT raises, WARN copies it and logs a warning, and SILENT copies it. SILENT_FOR_INT32
-    copies only int32 tensors, and raises for others.
+    `EXPLICIT` raises an error. `WARN` copies the input and logs a warning, and `SILENT` copies it
+    without one. `SILENT_FOR_INT32` copies int32 tensors, and raises an error for others.
 
     Example:
         >>> tfc.current_context().placement_policy
@@ -103,7 +103,10 @@ class _ConstantCache:
 
 
 class Context(Closeable):
-    """A runtime for eager ops. It is current inside its `with` block, and closed after it.
+    """An eager runtime, with its own devices, thread pools and variables.
+
+    Most programs need only the default context, which is created on first use. A new context is the
+    current one inside its `with` block, and is closed at the end of that block.
 
     Args:
         cpu_devices: The number of logical CPU devices.
@@ -212,7 +215,9 @@ class Context(Closeable):
         address: str | None = None,
         timeout: float = 20.0,
     ) -> None:
-        """Make a cluster's devices usable. Call it again when tasks come, go or are replaced.
+        """Connect to a cluster, so that ops can be placed on its devices.
+
+        Call it again whenever tasks are added, removed or restarted.
 
         Args:
             cluster: A LocalCluster, or addresses by job: `{"worker": ["host:port", ...]}`.
@@ -220,7 +225,7 @@ class Context(Closeable):
             task: This process's index in that job. The first call's default is 0.
             address: Where workers reach this process, if `cluster` does not say. The default is a
                 free loopback port. Any other host opens an unauthenticated server to the network.
-            timeout: How many seconds a task may be silent, now or later, before that is an error.
+            timeout: How many seconds to wait for a task to answer, both now and in later ops.
 
         Raises:
             UnavailableError: If a task does not answer within the timeout.
@@ -334,7 +339,7 @@ class Context(Closeable):
             checked(lib.TFE_ContextAsyncWait, pointer)
 
     def clear_error(self) -> None:
-        """Accept ops again after an asynchronous one has failed."""
+        """Clear the failure of an asynchronous op, so that the context accepts ops again."""
         self.live_pointer()
         for executor in self.open_executors():
             executor.clear_error()

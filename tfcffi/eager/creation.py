@@ -87,18 +87,20 @@ def _from_strings(context: Context, lists: Any, shape: tuple[int, ...]) -> Tenso
 def tensor(
     value: Any, dtype: DTypeLike = None, *, device: object = None, copy: bool | None = True
 ) -> Tensor:
-    """Make a tensor in the current context.
+    """Convert an array or a Python value to a tensor.
 
     Args:
         value: An array, a tensor, a Python value, or nested lists of these. Arrays keep their
-            dtype. Floats become float32, ints int32 or if needed int64, and `str` UTF-8.
+            dtype. Python floats become float32, ints become int32 unless they need int64, and
+            strings are encoded as UTF-8.
         dtype: The dtype to convert to. Unlike `astype`, this never truncates or wraps.
-        device: Where to put it; by default, where the enclosing `device` block says.
-        copy: False shares an array's memory, and None shares it if possible. That needs a
-            C-contiguous array in native byte order, aligned to 64 bytes.
+        device: The device to put the tensor on. The default is that of the enclosing
+            `tfcffi.device` block.
+        copy: True copies an array's memory, False shares it, and None shares it if possible.
+            Sharing needs a C-contiguous array in native byte order, aligned to 64 bytes.
 
     Returns:
-        The tensor.
+        The tensor, in the current context.
 
     Raises:
         DTypeError: The conversion would change a value by more than float rounding.

@@ -116,12 +116,14 @@ class PendingOps:
 
 
 class Executor(Closeable):
-    """Runs the ops of its `with` block and waits for them at its end. It stays open afterwards.
+    """Runs the ops of a `with` block, optionally on a background thread.
+
+    The end of the block waits for those ops. The executor stays open, so you can use it again.
 
     Args:
-        asynchronous: Queue ops on a thread of the executor's own. An op then returns at once, and
-            reading its result waits. The first failure is raised by whatever waits next, and every
-            later op fails until `clear_error()`.
+        asynchronous: Whether to queue ops on the executor's own thread. An op then returns at once,
+            and reading its result waits for it. If an op fails, the next call that waits raises the
+            error, and every later op fails until you call `clear_error()`.
 
     Example:
         >>> with tfc.Executor(asynchronous=True):
@@ -160,7 +162,10 @@ class Executor(Closeable):
             raise
 
     def clear_error(self) -> None:
-        """Accept ops again after a failure. The results of the ops that it stopped stay failed."""
+        """Clear a failure, so that the executor accepts ops again.
+
+        The results of the ops that the failure stopped remain invalid.
+        """
         process.refuse_after_fork()
         if self._reported_error and self.asynchronous:
             self.drain()  # An op fails its outputs a moment before it fails its executor.

@@ -25,12 +25,12 @@ SCALING_OPS = {"Mul": (0, 1), "RealDiv": (0,), "Neg": (0,), "Cast": (0,)}
 
 
 class IndexedSlices(Tensor):
-    """A tensor that is zero outside some rows, and stores only those rows.
+    """A sparse gradient: a tensor that stores only some of its rows, and is zero elsewhere.
 
-    A tape returns one for a variable that was used only through lookups, such as `table[ids]`.
-    Negating it, casting it, or multiplying or dividing it by a scalar gives another, and adding
-    it to a variable or subtracting it updates only those rows. Everything else treats it as the
-    dense tensor, which is computed on first use.
+    A `GradientTape` returns one for a variable that was used only through lookups, such as
+    `table[ids]`. It stays sparse when you negate it, cast it, or multiply or divide it by a scalar.
+    Adding it to a variable or subtracting it updates only those rows. Any other use computes the
+    dense tensor, once.
 
     Attributes:
         indices: The distinct indices of the rows, as an int64 vector.

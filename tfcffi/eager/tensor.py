@@ -43,7 +43,10 @@ _ELEMENT_POINTERS = {
 
 
 class Tensor(Readable, Value, Finalizable):
-    """An immutable array on a device. `tfcffi.tensor` and ops make them.
+    """An immutable multidimensional array, held on a device.
+
+    Make one with `tfcffi.tensor`, or with a function such as `tfcffi.zeros`. It has NumPy's
+    operators, indexing and common methods. Read its value with `numpy()`, `tolist()` or `item()`.
 
     Example:
         >>> x = tfc.tensor([[1, 2], [3, 4]])
@@ -101,7 +104,7 @@ class Tensor(Readable, Value, Finalizable):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The size of each dimension. If the tensor's op is queued, this waits for it."""
+        """The size of each dimension. Under asynchronous execution, this waits for the tensor."""
         shape = self._shape
         if shape is None:
             key = self.dispatch_key
@@ -134,7 +137,7 @@ class Tensor(Readable, Value, Finalizable):
         return tuple(lib.TFE_TensorDebugInfoOnDeviceDim(info, axis) for axis in axes)
 
     def numpy(self) -> Array:
-        """Return the value as an independent, writable array. Strings become `bytes` objects.
+        """Return a writable copy of the value as a NumPy array. Strings become `bytes` objects.
 
         Example:
             >>> tfc.tensor([1.0, 2.0]).numpy()

@@ -38,20 +38,22 @@ def _assigning(operator: str) -> "Callable[[Variable, Any], Variable]":
 
 
 class Variable(Readable):
-    """A mutable value of fixed dtype and shape, usable wherever a tensor is.
+    """A mutable tensor of fixed dtype and shape, such as a model's weights.
 
-    An input that takes a resource gets the variable's `handle`, and any other gets its current
-    value. In-place operators such as `-=` assign to it.
+    You can use it wherever a tensor is accepted, and the op reads its current value. Change it with
+    `assign`, or with an in-place operator such as `-=`. A raw op that takes a resource is given the
+    variable's `handle` instead.
 
     Args:
-        value: The initial value, in any form that `tensor` takes.
+        value: The initial value, in any form that `tfcffi.tensor` accepts.
         dtype: The dtype to convert the value to.
-        device: Where to keep it; by default, where the enclosing `device` block says.
-        trainable: Whether tapes watch it without a call of `watch`.
+        device: The device that holds the value. The default is that of the enclosing
+            `tfcffi.device` block.
+        trainable: Whether a `GradientTape` watches the variable automatically.
         name: An optional label, kept as the `name` attribute.
 
     Raises:
-        FailedPreconditionError: If it is created inside a trace or a Graph.
+        FailedPreconditionError: It is created inside a traced function or a `Graph`.
 
     Example:
         >>> weights = tfc.Variable([1.0, 2.0])

@@ -8,10 +8,11 @@ from tfcffi.session.session import Session
 
 
 class NamedQueue:
-    """The host's end of queue number `tensor_id` in a session's graph.
+    """Sends tensors to, and receives them from, a numbered queue in a session's graph.
 
-    The graph has the nodes that the C API expects: `fifo_queue_enqueue_<id>`, which reads the
-    placeholder `arg_tensor_enqueue_<id>`, for `put`; `fifo_queue_dequeue_<id>` for `get`.
+    It wraps the C API's named tensor queues, which find their nodes by name. `put` runs
+    `fifo_queue_enqueue_<id>` and feeds the placeholder `arg_tensor_enqueue_<id>`. `get` runs
+    `fifo_queue_dequeue_<id>`.
 
     Args:
         session: The session that holds the queue.

@@ -15,9 +15,9 @@ from tfcffi.graph.spec import Spec
 
 
 class PassInfo:
-    """The second argument of a graph pass. It describes the graph as the first pass gets it.
+    """Information about the graph that a pass is rewriting, given as its second argument.
 
-    `graph_pass` has an example.
+    It describes the graph as the first pass received it. `graph_pass` has an example.
     """
 
     fetch_nodes: list[str]

@@ -29,9 +29,9 @@ from tfcffi.graph.graph import Graph
 
 
 class GraphPass:
-    """A pass that is in effect, until `remove()` or the end of its `with` block.
+    """A registered graph pass, as `graph_pass` returns it.
 
-    `graph_pass` makes one, and has an example.
+    The pass is in effect until you call `remove()`, or until its `with` block ends.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -82,7 +82,7 @@ _is_in_pass = contextvars.ContextVar("is_in_pass", default=False)
 
 
 def graph_pass(function: Callable[..., Any]) -> GraphPass:
-    """Have `function` rewrite each graph that a session, model or function runs from now on.
+    """Register a function that rewrites each graph before a session, model or function runs it.
 
     Passes run in the order in which they were added, after the runtime's own rewrites. If one
     raises, so does the call that needed the graph.

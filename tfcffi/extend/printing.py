@@ -45,7 +45,7 @@ def route_prints(
         level: The level to log at.
 
     Returns:
-        An object whose `remove()`, or the end of whose `with` block, undoes this.
+        An object that undoes this when you call its `remove()`, or when its `with` block ends.
 
     Example:
         >>> import logging, sys

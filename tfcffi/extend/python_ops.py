@@ -34,19 +34,22 @@ def define_op(
     shape: Callable[..., Sequence[Any]] | None = None,
     stateful: bool = False,
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Decorate a function on NumPy arrays to make it the kernel of a new op, `tfcffi.ops.<name>`.
+    """Define a new op, `tfcffi.ops.<name>`, whose kernel is a Python function on NumPy arrays.
 
-    The function gets read-only views of the inputs, and by name any attrs that it has parameters
-    for. It returns one value for each output. The decorator returns the op. Running the same
-    definition again replaces the kernel and the shape function.
+    Use it as a decorator, which returns the op. The function receives read-only arrays for the
+    inputs, and returns one value for each output. If it has a parameter with the name of an attr,
+    it receives that attr's value too. Running the same definition again replaces the kernel and the
+    shape function.
 
     Args:
-        name: In CamelCase.
-        inputs: Specs as in TensorFlow's REGISTER_OP: "x: float", "x: T" or "xs: N * T".
-        outputs: Specs like those of the inputs.
+        name: The op's name, in CamelCase.
+        inputs: A spec for each input, as in TensorFlow's `REGISTER_OP`: `"x: float"`, `"x: T"` or
+            `"xs: N * T"`.
+        outputs: A spec for each output, in the same form.
         attrs: Specs such as "T: {float, double}", "N: int >= 2" or "scale: float = 1.0".
-        shape: Takes the shape of each input, and attrs as the kernel does, and returns a list with
-            the shape of each output. Without it, graphs know nothing of the outputs' shapes.
+        shape: A shape function. It takes the shape of each input, and any attrs by name as the
+            kernel does, and returns a list with the shape of each output. Without one, the outputs'
+            shapes are unknown in a graph.
         stateful: Whether the kernel has effects, or results that depend on more than its inputs.
             Otherwise the optimiser may merge, drop or precompute calls. An op with no outputs is
             always stateful.

@@ -104,7 +104,8 @@ def exists(path: AnyPath) -> bool:
         path: A local path, or a URI on any scheme.
 
     Returns:
-        Whether anything is at the path. False always means that the storage said so.
+        Whether a file or directory is at the path. If the storage cannot answer, this raises an
+        error instead of returning False.
 
     Raises:
         OSError: The storage is throttled, cannot be reached or denies access.

@@ -117,7 +117,11 @@ class BlockCache:
         return b"".join(pieces)
 
     def validate(self, name: Hashable, signature: Hashable) -> bool:
-        """Record a file's signature. If it has changed, drop its blocks and return False."""
+        """Record the signature that identifies a file's version.
+
+        Returns:
+            False if the signature has changed, in which case the file's blocks are dropped.
+        """
         with self._lock:
             known = self._files.get(name)
             self._current(name, signature)

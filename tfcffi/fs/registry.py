@@ -40,7 +40,9 @@ def register(
     block_cache: BlockCache | None = None,
     stat_cache: ExpiringCache | None = None,
 ) -> None:
-    """Serve "scheme://path" from an fsspec filesystem, for every op, model and checkpoint.
+    """Register an fsspec filesystem under a URI scheme.
+
+    Every op, model and checkpoint can then use paths of the form `scheme://path`.
 
     Args:
         scheme: A letter and then one or more letters, digits or dots.

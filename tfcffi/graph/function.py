@@ -42,9 +42,11 @@ class FunctionState:
 
 
 class Function(Closeable, Finalizable):
-    """A piece of graph that runs eagerly, joins other graphs, and fits any `func` attr.
+    """A graph with fixed inputs and outputs, which you can call like an op.
 
-    Make one with `from_graph`, `from_function_def`, `from_context` or `function(f).concrete`.
+    It is the counterpart of TensorFlow's concrete function. You can call it eagerly or in another
+    graph, or pass it as an op's `func` attr. Make one with `from_graph`, `from_function_def` or
+    `from_context`, or with the `concrete` method of a traced function.
 
     Example:
         >>> with tfc.Graph().as_default():
@@ -89,9 +91,10 @@ class Function(Closeable, Finalizable):
 
         Args:
             name: The function's name, which must not be an op's.
-            inputs: Any outputs of the graph. Placeholders are usual.
-            outputs: What it returns.
-            operations: Its body. By default this is all that `outputs` and `targets` need.
+            inputs: The Outputs that become the function's arguments. They are usually placeholders.
+            outputs: The Outputs that the function returns.
+            operations: The operations of the body. By default, these are all that `outputs` and
+                `targets` need.
             targets: Operations that every call runs for their effects.
             output_names: The names of its results. By default they follow the operations' names.
             description: Text to keep in its signature.
@@ -120,7 +123,7 @@ class Function(Closeable, Finalizable):
 
     @classmethod
     def from_context(cls, name: str, context: Context | None = None) -> Function:
-        """Copy a function that a context knows, along with those that it calls.
+        """Copy a function that is registered in a context, with the functions that it calls.
 
         Args:
             name: The function's name.
@@ -158,7 +161,7 @@ class Function(Closeable, Finalizable):
 
     @property
     def schema(self) -> OpSchema:
-        """Its signature, in the form that ops have one, with the captures among the inputs."""
+        """The function's signature, in the form of an op's schema. Captures count as inputs."""
         if self.state.schema is None:
             signature = protos.parse(self.to_function_def().signature, "OpDef")
             # Contexts cache the ops that they run, and an op holds its function. So ops get an
@@ -175,14 +178,17 @@ class Function(Closeable, Finalizable):
 
     @property
     def body(self) -> Body:
-        """Its `graph`, and in that its `inputs` (captures last), `outputs` and `operations`."""
+        """The function's graph, with the attributes `graph`, `inputs`, `outputs` and `operations`.
+
+        The captures come last among the inputs.
+        """
         if self.state.body is None:
             self.state.body = bodies.from_function_def(self.to_function_def(), self.functions)
         return self.state.body
 
     @functools.cached_property
     def inputs(self) -> list[Spec]:
-        """The specs of what a caller passes, which leaves out the captures."""
+        """The `Spec` of each argument that a caller passes. The captures are not included."""
         count = len(self.body.inputs) - len(self.captures)
         return [each.spec.named(each.operation.name) for each in self.body.inputs[:count]]
 
@@ -290,7 +296,10 @@ class Function(Closeable, Finalizable):
             )
 
     def add_to(self, owner: Context | Graph) -> None:
-        """Make it, and those that it calls, known to a Context or Graph. Calls do this for you."""
+        """Register this function, and those that it calls, in a `Context` or `Graph`.
+
+        Calling the function does this automatically.
+        """
         if isinstance(owner, Graph):
             if owner._functions.get(self._name) != self:
                 for each in self.reachable_functions():
@@ -392,12 +401,20 @@ class Function(Closeable, Finalizable):
         return hash(self._name)
 
     def __call__(self, *inputs: Any, name: str | None = None) -> Any:
-        """Apply it in the current scope, and return None, one value, or a tuple of several."""
+        """Call the function. Inside a traced function or a `Graph`, this adds a call to that graph.
+
+        Args:
+            *inputs: A value for each of the function's `inputs`.
+            name: The name of the node, if the call is added to a graph.
+
+        Returns:
+            None, one value, or a tuple of values, according to the number of outputs.
+        """
         results = self.call(function_call.checked_inputs(self, inputs), name)
         return results[0] if len(results) == 1 else tuple(results) or None
 
     def call(self, values: Sequence[Any], name: str | None = None) -> list[Any]:
-        """Apply it to values that are known to suit it, and return a flat list."""
+        """Call the function without checking the values, and return its outputs as a flat list."""
         return function_call.call(self, values, name)
 
     @property
@@ -408,10 +425,10 @@ class Function(Closeable, Finalizable):
     _call_node = function_call.call_node
 
     def replay(self, inputs: Sequence[Any]) -> list[Any]:
-        """Apply its body op by op in the current scope, and return the flat outputs.
+        """Run the function's ops one by one, as if inlined here, and return a flat list.
 
         Args:
-            inputs: A value for each of `body.inputs`, or for those before the captures.
+            inputs: A value for each of `body.inputs`. The captures at the end may be left out.
         """
         if len(inputs) != len(self.body.inputs):
             inputs = [*inputs, *self.captures]

@@ -30,10 +30,11 @@ if TYPE_CHECKING:
 
 
 class Graph(Closeable):
-    """Operations to run later. `graph["x"]` is an Operation, and `graph["x:0"]` an Output.
+    """A dataflow graph of operations, which a `Session` runs later.
 
     An op is added to the graph if it is called inside `as_default()`, or if one of its inputs is an
-    Output of the graph.
+    `Output` of the graph. `graph["x"]` looks up an `Operation` by name, and `graph["x:0"]` looks up
+    an `Output`.
 
     Example:
         >>> with tfc.Graph().as_default() as graph:
@@ -78,7 +79,7 @@ class Graph(Closeable):
 
         Args:
             path: The file to write.
-            text: Whether to use the text format. By default, a name that ends in "txt" does.
+            text: Whether to use the text format. By default it is used if the name ends in "txt".
         """
         files.save(path, self._serialized(), text)
 
@@ -119,7 +120,7 @@ class Graph(Closeable):
         return import_into(self, graph_def, prefix, input_map or {}, return_elements)
 
     def to_dot(self) -> str:
-        """Return a picture of the graph in Graphviz's language."""
+        """Return the graph as source text in Graphviz's DOT language, for drawing."""
         from tfcffi.graph.dot import to_dot
 
         return to_dot(self)
@@ -134,7 +135,7 @@ class Graph(Closeable):
             yield self
 
     def name_scope(self, name: str) -> contextlib.AbstractContextManager[None]:
-        """Put `name` and a slash before the names of the operations that a block adds."""
+        """Prefix the names of the operations that are added in a `with` block with `name/`."""
         return block(self, prefix=f"{blocks_of(self).prefix}{valid_name(name).rstrip('/')}/")
 
     def control_dependencies(
@@ -152,7 +153,7 @@ class Graph(Closeable):
     def colocate_with(
         self, operation: Operation | Output | str
     ) -> contextlib.AbstractContextManager[None]:
-        """Place the operations that a block adds on the same device as this one."""
+        """Place the operations that are added in a `with` block on the device of `operation`."""
         return block(self, colocated=(*blocks_of(self).colocated, self.operation(operation)))
 
     @property

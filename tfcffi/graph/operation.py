@@ -86,7 +86,7 @@ class Operation:
 
     @functools.cached_property
     def device(self) -> str:
-        """The device that it asks for; empty if it leaves that to the runtime."""
+        """The requested device, or an empty string if the runtime is free to choose."""
         _held = self.graph.pointer
         return from_c_string(lib.TF_OperationDevice(self._pointer))
 
@@ -133,7 +133,7 @@ class Operation:
 
     @functools.cached_property
     def op(self) -> Op:
-        """The Op that it applies, with its attrs, which can be applied again to other inputs."""
+        """An `Op` with this operation's type and attrs, which you can call on other inputs."""
         schema = self.graph._schema(self.type)
         node_def, given = self.node_def, {}
         for name, value in node_def.attr.items():
@@ -170,7 +170,9 @@ class Operation:
 
 
 class Output(Operators, Value):
-    """A value that an operation will produce. It takes the same ops and operators as a tensor.
+    """A symbolic tensor: a value that an operation will produce when its graph runs.
+
+    It works with the same ops and operators as a `Tensor`, but has no value that Python can read.
 
     Attributes:
         operation: The operation that produces it.
@@ -208,12 +210,12 @@ class Output(Operators, Value):
 
     @property
     def device(self) -> str:
-        """The device that its operation asks for."""
+        """The device that was requested for its operation."""
         return self.operation.device
 
     @property
     def shape(self) -> Shape:
-        """What is known of the shape before running: None for an unknown size or rank."""
+        """The static shape. An unknown size is None, and so is the shape if the rank is unknown."""
         if self._shape is _UNREAD:
             graph = self.operation.graph.pointer
             rank = checked(lib.TF_GraphGetTensorNumDims, graph, self.endpoint)
@@ -262,7 +264,7 @@ class Output(Operators, Value):
             return [*self._consumers]
 
     def constant_value(self) -> Array | None:
-        """Return the value if constants and static shapes alone decide it, and otherwise None."""
+        """Return the value if it follows from constants and static shapes, and otherwise None."""
         if self._dtype.category == "opaque":
             return None
         if self.operation.type == "Const":

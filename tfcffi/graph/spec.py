@@ -10,13 +10,15 @@ from tfcffi.core.shapes import Shape
 
 @dataclasses.dataclass(frozen=True, init=False, repr=False)
 class Spec:
-    """The shape and dtype of a value, as used in signatures.
+    """The shape and dtype of a tensor, as used in signatures. It corresponds to `tf.TensorSpec`.
 
     Args:
-        shape: The sizes, with None for an unknown one. None alone means an unknown rank.
+        shape: The size of each axis, with None for a size that may vary. A shape of None allows any
+            rank.
         dtype: The element type.
-        name: The key that an export gives to an input with this spec.
-        handle_data: For a resource or variant, the runtime's record of what it holds.
+        name: The name that this input gets in an exported signature.
+        handle_data: For a resource or variant, the runtime's description of what it holds. It is
+            rarely needed.
 
     Example:
         >>> tfc.Spec((None, 3), "int32").shape

@@ -38,8 +38,8 @@ class Checkpoint(Closeable, Mapping[str, Array]):
     Each array is read from storage when you ask for it.
 
     Args:
-        path: The checkpoint's prefix, one of its files, or a folder. A folder stands for the
-            latest checkpoint in it, or for the variables of the SavedModel in it.
+        path: The checkpoint's prefix, one of its files, or a folder. A folder opens the latest
+            checkpoint in it, and a SavedModel's folder opens that model's variables.
 
     Raises:
         NotFoundError: There is no checkpoint at `path`.
@@ -66,7 +66,7 @@ class Checkpoint(Closeable, Mapping[str, Array]):
 
     @property
     def specs(self) -> Mapping[str, Spec]:
-        """The dtype and shape of each value, by key. No value is read to get them."""
+        """The dtype and shape of each value, by key. Getting them does not read the values."""
         return types.MappingProxyType(self._specs)
 
     def __len__(self) -> int:
@@ -92,8 +92,9 @@ class Checkpoint(Closeable, Mapping[str, Array]):
         """Assign the saved values to variables. If anything goes wrong, no variable changes.
 
         Args:
-            variables: Variables, nested as they were for `save`. For a checkpoint that
-                `tf.train.Checkpoint` wrote, nest them by attribute name.
+            variables: The variables to restore, in the same structure that was passed to `save`.
+                For a checkpoint that `tf.train.Checkpoint` wrote, nest them in dicts by attribute
+                name.
             partial: Whether the checkpoint may hold keys that `variables` does not ask for.
 
         Raises:
@@ -162,18 +163,21 @@ class Checkpoint(Closeable, Mapping[str, Array]):
 
     @staticmethod
     def save(prefix: AnyPath, values: Any, *, keep: int | None = None) -> str:
-        """Write a checkpoint, which TensorFlow can read by key or restore by attribute name.
+        """Write a checkpoint in TensorFlow's format.
 
         A checkpoint that already has this prefix stays readable until the new one is complete.
+
+        TensorFlow can read the values by key, or restore them by attribute name.
 
         Args:
             prefix: The path that the files' names start with. Missing folders are created.
             values: Variables, tensors, arrays and scalars, in nested dicts, lists, tuples and
                 dataclasses. A key is the path to its value, such as "layers/0/kernel". A list
                 that holds only Python numbers or strings is one value.
-            keep: How many checkpoints of a series to keep, counting this one. A series is the
-                prefixes in one folder that differ only in their last number, such as "step-10" and
-                "step-20". Once this one is complete, the excess with lower numbers are deleted.
+            keep: If given, delete older checkpoints so that this many remain, counting the new one.
+                That applies to the prefixes in this folder which differ only in their last number,
+                such as "step-10" and "step-20". Only those with lower numbers are deleted, and only
+                after the new one is complete.
 
         Returns:
             The prefix, as an absolute path or a URI.

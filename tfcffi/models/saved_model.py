@@ -42,30 +42,40 @@ def _open(path: AnyPath, options: LoadOptions) -> ModelSource | CachedSource:
 
 
 class SavedModel:
-    """A TF1, TF2 or Keras export. `model(x=batch)` gives a dict of arrays, from any thread.
+    """A model that is loaded for inference. It takes and returns NumPy arrays.
 
-    A model is a program: load only those that you would trust to run.
+    It opens SavedModels from TensorFlow 1, TensorFlow 2 and Keras. Call it with its inputs by name,
+    as in `model(x=batch)`, to get a dict of outputs. Several threads may call it at once. To
+    differentiate or train a model, open it with `tfcffi.load` instead.
+
+    A model is a program, so load only models that you trust.
 
     Args:
-        path: Its folder, a folder above it, or a .zip or .tar.gz of either. Among numbered
-            versions, the newest complete one is loaded. A frozen graph's file will also do, and
-            so will a TF1 .meta file beside its checkpoint.
-        tags: Which of its graphs to load, if it has several.
-        optimize: Turn the variables that no signature writes into constants, and fold and fuse
-            them. With the extra `fast`, also run the dense float32 parts on OpenVINO. Loading
-            takes longer, and so does the first call with each new shape.
-        engine: With `optimize`, "openvino" to insist on OpenVINO, or "tensorflow" to do without.
-        precision: "float32", or "bfloat16" to let OpenVINO trade accuracy for speed on a
-            processor that has such instructions.
-        cache: A local folder in which to keep what OpenVINO compiles, for later processes.
-        lazy: Load on the first call in each process, for servers that fork their workers.
-        timeout: The seconds after which a call raises DeadlineExceededError.
-        intra_op_threads: The threads that one kernel may use.
-        config: A ConfigProto for its session.
+        path: The model's folder, a folder that contains it, or a `.zip` or `.tar.gz` archive of
+            either. In a folder of numbered versions, the newest complete one is loaded. The path
+            may also be a frozen graph, or a TensorFlow 1 `.meta` file beside its checkpoint.
+        tags: The tags of the graph to load. They are needed only if the model has several graphs.
+        optimize: Whether to optimise the model for speed. Variables that no signature writes become
+            constants, which are then folded and fused into the ops that use them. With the `fast`
+            extra, the dense float32 parts also run on OpenVINO. Loading takes longer, and so does
+            the first call with each new shape.
+        engine: The engine for `optimize`. "openvino" requires OpenVINO, and "tensorflow" never uses
+            it. By default OpenVINO is used if it is installed.
+        precision: "float32", or "bfloat16" to let OpenVINO trade accuracy for speed on a processor
+            that has bfloat16 instructions.
+        cache: A local folder in which to keep what OpenVINO compiles, so that later processes start
+            sooner.
+        lazy: Whether to put off loading until the first call in each process. Use this in a server
+            that forks its workers.
+        timeout: The longest that a call may take, in seconds, before it raises
+            `DeadlineExceededError`. By default there is no limit.
+        intra_op_threads: The number of threads that one kernel may use.
+        config: A `ConfigProto` for the model's session.
 
     Raises:
         NotFoundError: There is no model at `path`, or an option needs OpenVINO and it is missing.
-        InvalidArgumentError: The options do not fit together, or the model has several graphs.
+        InvalidArgumentError: The options conflict, or the model has several graphs and `tags` is
+            not given.
         DataLossError: The model's files are damaged.
 
     Example:
@@ -117,14 +127,14 @@ class SavedModel:
 
     @property
     def signatures(self) -> Mapping[str, Signature]:
-        """The model's entry points, by key."""
+        """The model's entry points, as a mapping from names to `Signature` objects."""
         return self._signatures or self._read_signatures()
 
     @property
     def default_signature(self) -> Signature:
-        """The signature that calling the model runs.
+        """The signature that runs when you call the model.
 
-        That is "serving_default", "default" or "__call__", or else the only signature.
+        It is the one named `serving_default`, `default` or `__call__`, or else the only one.
         """
         signatures = self.signatures
         if not signatures:
@@ -150,7 +160,7 @@ class SavedModel:
 
     @property
     def path(self) -> str:
-        """The folder that it was loaded from; among versions, the one that was chosen."""
+        """The folder that the model was loaded from, including any version number."""
         return self._source.model_path
 
     @property
@@ -161,19 +171,22 @@ class SavedModel:
 
     @property
     def session(self) -> Session:
-        """Its session, for tensors that no signature names. `optimize` removes most of those."""
+        """The model's `Session`, through which you can fetch tensors that no signature returns.
+
+        With `optimize=True`, most such tensors are removed from the graph.
+        """
         self._read_signatures()
         return self._source.whole_session()
 
     def __call__(self, unnamed: Any = NOTHING, /, **inputs: Any) -> dict[str, Any]:
-        """Run `default_signature`.
+        """Run the model's default signature.
 
         Args:
-            unnamed: A dict of inputs, or the value of the only input that has no default.
-            **inputs: A value for each input, by key.
+            unnamed: A dict of inputs by name. If only one input is required, this may be its value.
+            **inputs: The inputs by name, as arrays, lists, scalars or tensors.
 
         Returns:
-            A NumPy array for each output, by key.
+            A dict with a NumPy array for each output.
         """
         signature = self._default or self.default_signature
         return signature.run(
@@ -181,10 +194,11 @@ class SavedModel:
         )
 
     def explain(self) -> str:
-        """Say which ops run on OpenVINO, and why the others stay on TensorFlow's runtime.
+        """Report which ops run on OpenVINO, and why the others stay on TensorFlow's runtime.
 
         Returns:
-            Some lines for each signature, and one for each set of shapes that has been compiled.
+            Text to print. It has a section for each signature, and a line for each set of input
+            shapes that has been compiled.
 
         Example:
             >>> double = tfc.function(lambda x: {"y": x * 2}, signature=[tfc.Spec((None,))])
@@ -204,16 +218,20 @@ class SavedModel:
         fetch: str | Iterable[str] = (),
         signature: str | None = None,
     ) -> Any:
-        """Run the model on every row of a table. This needs the extra `tables`.
+        """Run the model on every row of a table. This needs the `tables` extra.
 
         Args:
-            table: A pandas DataFrame or an Arrow table, whose columns match the inputs by name.
-            batch_size: The rows in each call. By default it follows the size of the inputs.
-            keep: The columns to copy to the result, before the outputs.
-            columns: For an input with another name, its column, or several to gather into a vector.
-            missing: The number that an empty numeric cell stands for. By default it is an error.
-            fetch: The outputs to give. By default, all of them.
-            signature: The key of the signature to call, if it is not the default one.
+            table: A pandas DataFrame or an Arrow table. Each column feeds the input of the same
+                name.
+            batch_size: The number of rows in each call. The default depends on the size of the
+                inputs.
+            keep: The columns to copy into the result, ahead of the outputs.
+            columns: A dict from input names to column names, for inputs whose column has another
+                name. A list of columns is gathered into one vector for each row.
+            missing: The number to use for an empty numeric cell. By default such a cell is an
+                error.
+            fetch: The names of the outputs to return. By default all are returned.
+            signature: The name of the signature to call, if it is not the default one.
 
         Returns:
             A table of the same kind, with one row for each row and a column for each output.
@@ -235,15 +253,15 @@ class SavedModel:
 
     @staticmethod
     def export(path: AnyPath, signatures: Any) -> str:
-        """Write traced functions, with their variables, tables and assets, as a model.
+        """Save traced functions as a SavedModel, with their variables, tables and assets.
 
-        The folder holds the old model or the new one at every instant, never a part of either.
+        The write is atomic: a reader sees either the old model or the complete new one.
 
         Args:
-            path: The folder. A model that is there already is replaced.
-            signatures: A dict from keys to functions, or one function for "serving_default".
-                Each is a `tfcffi.function` with a `signature`, a concrete `Function`, or a
-                signature of a model from `tfcffi.load`.
+            path: The folder to write. A model that is already there is replaced.
+            signatures: A dict from signature names to functions, or one function, which is saved as
+                `serving_default`. Each is a `tfcffi.function` with a `signature`, a concrete
+                `Function`, or a signature of a model from `tfcffi.load`.
 
         Returns:
             The folder, as an absolute path if it is local.

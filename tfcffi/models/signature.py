@@ -51,13 +51,16 @@ class SignatureSource(Protocol):
 
 
 class Signature:
-    """One of a model's entry points, from `SavedModel.signatures`. Any thread may call it.
+    """One of a model's entry points, with named inputs and outputs.
+
+    Get one from `SavedModel.signatures`, and call it as you would call the model. Several threads
+    may call it at once.
 
     Attributes:
-        key: Its key among the model's signatures.
-        inputs: The `Spec` of each input, by key.
-        outputs: The `Spec` of each output, by key.
-        optional: The keys of the inputs that have defaults.
+        key: The signature's name, such as `serving_default`.
+        inputs: The `Spec` of each input, by name.
+        outputs: The `Spec` of each output, by name.
+        optional: The names of the inputs that have defaults, and so may be left out.
 
     Example:
         >>> double = tfc.function(lambda x: {"y": x * 2}, signature=[tfc.Spec((None,))])
@@ -97,14 +100,14 @@ class Signature:
         return self._source.runner(self.key).output_tensors
 
     def __call__(self, unnamed: Any = NOTHING, /, **inputs: Any) -> dict[str, Any]:
-        """Run the model.
+        """Run this signature of the model.
 
         Args:
-            unnamed: A dict of inputs, or the value of the only input that has no default.
-            **inputs: A value for each input, by key.
+            unnamed: A dict of inputs by name. If only one input is required, this may be its value.
+            **inputs: The inputs by name, as arrays, lists, scalars or tensors.
 
         Returns:
-            A NumPy array for each output, by key.
+            A dict with a NumPy array for each output.
 
         Raises:
             InvalidArgumentError: An input is missing or unknown, or has the wrong dtype or shape.

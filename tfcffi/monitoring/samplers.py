@@ -61,8 +61,15 @@ class ExponentialBuckets:
 class Histogram:
     """A summary of the samples so far, as a `Sampler`'s `value` returns it.
 
-    `counts[i]` samples were at least `bounds[i - 1]` and below `bounds[i]`. The last bound is
-    infinity. `min` and `max` are None until there is a sample.
+    Attributes:
+        count: The number of samples.
+        sum: The sum of the samples.
+        sum_squares: The sum of their squares.
+        min: The smallest sample, or None if there is none yet.
+        max: The largest sample, or None if there is none yet.
+        bounds: The upper bound of each bucket. The last one is infinity.
+        counts: The number of samples in each bucket. Bucket `i` holds those that are at least
+            `bounds[i - 1]` and below `bounds[i]`.
     """
 
     count: int

@@ -27,16 +27,20 @@ def conv(
     padding: Padding = "valid",
     dilations: Sizes = 1,
 ) -> Tensor:
-    """Slide a kernel over sequences, images or volumes. The kernel is not flipped.
+    """Convolve a batch of sequences, images or volumes with a kernel.
+
+    The rank of `x` decides whether the convolution is 1-D, 2-D or 3-D. As in other neural network
+    libraries, the kernel is not flipped.
 
     Args:
-        x: Shape (batch, spatial axes..., channels).
-        kernel: Shape (spatial axes..., input channels, output channels). If `x` has a multiple of
-            that many input channels, the channels are convolved in that many separate groups.
-        strides: The step between windows, for all spatial axes or for each.
-        padding: "valid" for none. "same" for enough zeros that each size of the result is that of
-            `x` divided by the stride, rounded up. Or the number of zeros to add at each end: one
-            for all axes, or for each axis a number or a pair.
+        x: The input, of shape (batch, spatial axes..., channels).
+        kernel: The weights, of shape (spatial axes..., input channels, output channels). If `x` has
+            `n` times as many channels as the kernel takes, this is a grouped convolution with `n`
+            groups.
+        strides: The step between windows: one number, or one for each spatial axis.
+        padding: "valid" adds no padding. "same" adds enough zeros that each output size is the
+            input size divided by the stride, rounded up. To choose the amounts yourself, pass one
+            number for both ends of every axis, or a number or `(before, after)` pair for each axis.
         dilations: The step between the kernel's elements.
 
     Returns:
@@ -62,11 +66,11 @@ def depthwise_conv(
     """Convolve each channel separately, with kernels of its own.
 
     Args:
-        x: Shape (batch, spatial axes..., channels).
+        x: The input, of shape (batch, spatial axes..., channels).
         kernel: Shape (spatial axes..., channels, outputs for each channel).
-        strides: As for `conv`.
-        padding: As for `conv`.
-        dilations: As for `conv`.
+        strides: The step between windows: one number, or one for each spatial axis.
+        padding: "valid", "same" or explicit amounts, as for `conv`.
+        dilations: The step between the kernel's elements.
 
     Returns:
         A tensor in which each channel's outputs lie side by side along the last axis.
@@ -81,14 +85,16 @@ def depthwise_conv(
 def conv_transpose(
     x: TensorLike, kernel: TensorLike, strides: Sizes = 1, padding: str = "valid"
 ) -> Tensor:
-    """Upsample by the transpose of `conv`: each input element adds a scaled copy of the kernel.
+    """Apply a transposed convolution, which upsamples its input.
+
+    Each input element adds a scaled copy of the kernel to the output.
 
     Args:
-        x: Shape (batch, spatial axes..., channels).
+        x: The input, of shape (batch, spatial axes..., channels).
         kernel: Shape (spatial axes..., output channels, input channels).
         strides: The step between the copies, for all spatial axes or for each.
-        padding: "same" multiplies each size by the stride. "valid" also keeps the part of the last
-            copy that reaches beyond that.
+        padding: With "same", each output size is the input size times the stride. "valid" also
+            keeps the part of the last copy that reaches beyond that.
 
     Returns:
         A tensor of shape (batch, larger spatial axes..., output channels).

@@ -23,10 +23,11 @@ def attention(
     bias: TensorLike | None = None,
     scale: float | None = None,
 ) -> Tensor:
-    """Compute `softmax(query @ key.mT * scale + bias) @ value` over the keys that are not masked.
+    """Compute scaled dot-product attention.
 
-    The leading axes, such as the batch and the heads, broadcast. A query that may attend to no key
-    gives zeros.
+    The result is `softmax(query @ key.mT * scale + bias) @ value`, over the keys that are not
+    masked. The leading axes, such as the batch and the heads, broadcast. A query for which every
+    key is masked gives zeros.
 
     Args:
         query: Shape (..., queries, depth).
@@ -34,8 +35,8 @@ def attention(
         value: Shape (..., keys, value depth).
         mask: Booleans or integers that broadcast to (..., queries, keys). A query attends only to
             the keys where this is true.
-        causal: Whether to hide later keys from each query. If there are fewer queries than keys,
-            as when decoding with a cache, they are the last ones.
+        causal: Whether to hide later keys from each query. If there are fewer queries than keys, as
+            when decoding with a cache, the queries line up with the last keys.
         bias: What to add to the scores. It broadcasts as `mask` does, and `-inf` masks a key.
         scale: What to multiply the scores by. The default is `1 / sqrt(depth)`.
 

@@ -52,9 +52,9 @@ def cross_entropy(logits: TensorLike, labels: TensorLike) -> Tensor:
     """Compute the cross entropy between labels and the softmax of logits.
 
     Args:
-        logits: Scores, with the classes along the last axis.
-        labels: Either classes, as integers in the shape of `logits` without its last axis, or
-            probabilities in the shape of `logits`.
+        logits: The predictions before the softmax, with the classes along the last axis.
+        labels: Either integer class indices, in the shape of `logits` without its last axis, or
+            class probabilities, in the shape of `logits`.
 
     Returns:
         A loss for each row, in the shape of `logits` without its last axis.
@@ -100,8 +100,8 @@ def binary_cross_entropy(logits: TensorLike, labels: TensorLike) -> Tensor:
     """Compute the cross entropy between labels and the sigmoid of logits, element by element.
 
     Args:
-        logits: A score for each yes-or-no question.
-        labels: The answers in the same shape, as booleans or as numbers from 0 to 1.
+        logits: The predictions, before the sigmoid.
+        labels: The targets, in the same shape, as booleans or as numbers from 0 to 1.
 
     Returns:
         A loss for each element.

@@ -21,14 +21,16 @@ def layer_norm(
     *,
     axis: int | Sequence[int] = -1,
 ) -> Tensor:
-    """Give each row a mean of 0 and a variance of 1, and then scale and shift it.
+    """Apply layer normalisation.
+
+    Each row is normalised to a mean of 0 and a variance of 1, and then scaled and shifted.
 
     Args:
         x: The input.
         scale: What to multiply the result by. It broadcasts against `x`.
         offset: What to add after that.
         epsilon: What to add to the variance, so that a constant row does not divide by zero.
-        axis: The axis or axes that make up a row.
+        axis: The axis or axes to normalise over.
 
     Returns:
         A tensor with the shape and dtype of `x`.
@@ -60,7 +62,9 @@ def batch_norm(
     training: bool | Tensor = False,
     momentum: float = 0.99,
 ) -> Tensor:
-    """Give each channel a mean of 0 and a variance of 1, and then scale and shift it.
+    """Apply batch normalisation.
+
+    Each channel is normalised to a mean of 0 and a variance of 1, and then scaled and shifted.
 
     Args:
         x: The input, with its channels last.
@@ -69,9 +73,10 @@ def batch_norm(
         scale: What to multiply each channel by.
         offset: What to add to each channel after that.
         epsilon: What to add to the variance, so that a constant channel does not divide by zero.
-        training: If true, use the statistics of `x` itself, and move `mean` and `variance` towards
-            them. Those must then be variables. It may be a tensor, so that one trace serves both.
-        momentum: The share of the moving averages that each training step keeps.
+        training: Whether to normalise with the statistics of `x` itself, and update the moving
+            averages `mean` and `variance`, which must then be variables. It may be a tensor, so
+            that one traced function serves for both training and inference.
+        momentum: The fraction of the old moving averages that each training step keeps.
 
     Returns:
         A tensor with the shape and dtype of `x`.

@@ -21,11 +21,11 @@ def max_pool(
     """Take the largest element in each window, over one, two or three spatial axes.
 
     Args:
-        x: Shape (batch, spatial axes..., channels).
+        x: The input, of shape (batch, spatial axes..., channels).
         window: The window's size, for all spatial axes or for each.
         strides: The step between windows. By default it is the window's size.
-        padding: As for `conv`. Padding is left out of the maximum, so an amount must be less
-            than the window's size.
+        padding: "valid", "same" or explicit amounts, as for `conv`. Padding is left out of the
+            maximum, so each amount must be less than the window's size.
 
     Returns:
         A tensor of shape (batch, windows along each axis..., channels). A window that holds NaN
@@ -63,11 +63,11 @@ def avg_pool(
     """Average the elements in each window, over one, two or three spatial axes.
 
     Args:
-        x: Shape (batch, spatial axes..., channels).
+        x: The input, of shape (batch, spatial axes..., channels).
         window: The window's size, for all spatial axes or for each.
         strides: The step between windows. By default it is the window's size.
-        padding: As for `conv`. The padding of "same" is left out of the average, whereas amounts
-            add zeros that count.
+        padding: "valid", "same" or explicit amounts, as for `conv`. The padding that "same" adds is
+            left out of the average, whereas explicit padding counts as zeros.
 
     Returns:
         A tensor of shape (batch, windows along each axis..., channels).

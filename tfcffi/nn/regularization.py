@@ -18,7 +18,8 @@ def dropout(x: TensorLike, rate: float | Tensor, *, training: bool | Tensor = Tr
     Args:
         x: The input.
         rate: The probability of dropping an element, from 0 up to but not including 1.
-        training: If false, nothing is dropped. It may be a tensor, so that one trace serves both.
+        training: If false, nothing is dropped. It may be a tensor, so that one traced function
+            serves for both training and inference.
 
     Returns:
         A tensor of the same shape.

@@ -15,24 +15,29 @@ _ADAM = Op("ResourceApplyAdam", use_locking=True)
 
 
 class Adam(Optimizer):
-    """Adam, which divides a moving average of the gradient by the root of one of its square.
+    """The Adam optimizer.
+
+    It keeps moving averages of each gradient and of its square. A step follows the first average,
+    divided by the square root of the second.
 
     Args:
-        variables: A Variable, or Variables in nested lists, tuples, dicts and dataclasses.
-        learning_rate: A number, a Variable, or a function that is given the number of steps taken
-            as an int64 tensor.
-        beta_1: The share of the average gradient that each step keeps.
-        beta_2: The share of the average squared gradient that each step keeps.
-        epsilon: What to add to the root before dividing by it.
-        clip_norm: The largest norm that the gradients may have, all taken as one vector.
-        clip_value: The largest magnitude that an element of a gradient may have. It applies first.
-        lazy: Embedding tables, among `variables`, in which a step skips each row whose gradient is
-            zero. The cost of a step then depends on the batch, and not on the table.
+        variables: The variables to train: one, or any nesting of lists, tuples, dicts and
+            dataclasses.
+        learning_rate: A number, a Variable, or a schedule. A schedule is a function that takes the
+            number of steps so far as an int64 tensor, and returns the rate.
+        beta_1: The decay rate of the moving average of the gradient.
+        beta_2: The decay rate of the moving average of the squared gradient.
+        epsilon: A small number that is added to the denominator, to avoid dividing by zero.
+        clip_norm: If the global norm of all the gradients is above this, scale them down to it.
+        clip_value: Clip each element of each gradient to this magnitude, before `clip_norm`.
+        lazy: The embedding tables, among `variables`, that get sparse updates. A step skips each
+            row whose gradient is zero, so its cost depends on the batch and not on the table's
+            size.
 
     Raises:
-        DTypeError: `variables` holds anything but Variables of real floats.
+        DTypeError: An item of `variables` is not a Variable with a real floating-point dtype.
         InvalidArgumentError: There are no variables, or a setting is outside its range.
-        FailedPreconditionError: It is created inside a trace or Graph.
+        FailedPreconditionError: It is created inside a traced function or a `Graph`.
 
     Example:
         >>> w = tfc.Variable([1.0, 1.0])
@@ -87,24 +92,31 @@ class Adam(Optimizer):
 
 
 class AdamW(Adam):
-    """Adam that first subtracts `learning_rate * weight_decay * variable` from each variable.
+    """The Adam optimizer with decoupled weight decay.
+
+    Before each Adam step, it subtracts `learning_rate * weight_decay * variable` from each
+    variable.
 
     Args:
-        variables: As for `Adam`.
-        learning_rate: As for `Adam`.
+        variables: The variables to train: one, or any nesting of lists, tuples, dicts and
+            dataclasses.
+        learning_rate: A number, a Variable, or a schedule. A schedule is a function that takes the
+            number of steps so far as an int64 tensor, and returns the rate.
         weight_decay: How strongly the variables are pulled towards zero.
-        no_decay: Those of `variables` that do not decay, such as biases.
-        beta_1: As for `Adam`.
-        beta_2: As for `Adam`.
-        epsilon: As for `Adam`.
-        clip_norm: As for `Adam`.
-        clip_value: As for `Adam`.
-        lazy: As for `Adam`. A row that a step skips does not decay either.
+        no_decay: The variables to exempt from weight decay, such as biases.
+        beta_1: The decay rate of the moving average of the gradient.
+        beta_2: The decay rate of the moving average of the squared gradient.
+        epsilon: A small number that is added to the denominator, to avoid dividing by zero.
+        clip_norm: If the global norm of all the gradients is above this, scale them down to it.
+        clip_value: Clip each element of each gradient to this magnitude, before `clip_norm`.
+        lazy: The embedding tables, among `variables`, that get sparse updates. A step skips each
+            row whose gradient is zero, so its cost depends on the batch and not on the table's
+            size. A skipped row does not decay either.
 
     Raises:
-        DTypeError: `variables` holds anything but Variables of real floats.
+        DTypeError: An item of `variables` is not a Variable with a real floating-point dtype.
         InvalidArgumentError: There are no variables, or a setting is outside its range.
-        FailedPreconditionError: It is created inside a trace or Graph.
+        FailedPreconditionError: It is created inside a traced function or a `Graph`.
 
     Example:
         >>> w, bias = tfc.Variable(8.0), tfc.Variable(8.0)

@@ -11,26 +11,29 @@ from tfcffi.optimizers.optimizer import LearningRate, Nested, Optimizer, Paramet
 
 
 class SGD(Optimizer):
-    """Gradient descent, with optional momentum.
+    """Stochastic gradient descent, with optional momentum.
 
-    A step is `velocity = momentum * velocity - learning_rate * gradient`, and then
-    `variable += velocity`. Without momentum, the gradient of lookups touches only their rows.
+    A step computes `velocity = momentum * velocity - learning_rate * gradient`, and then
+    `variable += velocity`. Without momentum, the gradient of an embedding lookup updates only the
+    rows that were looked up.
 
     Args:
-        variables: A Variable, or Variables in nested lists, tuples, dicts and dataclasses.
-        learning_rate: A number, a Variable, or a function that is given the number of steps taken
-            as an int64 tensor.
-        momentum: The share of the velocity that each step keeps.
-        nesterov: Whether to look one step ahead along the velocity.
-        clip_norm: The largest norm that the gradients may have, all taken as one vector.
-        clip_value: The largest magnitude that an element of a gradient may have. It applies first.
-        lazy: Embedding tables, among `variables`, in which a step skips each row whose gradient is
-            zero. The cost of a step then depends on the batch, and not on the table.
+        variables: The variables to train: one, or any nesting of lists, tuples, dicts and
+            dataclasses.
+        learning_rate: A number, a Variable, or a schedule. A schedule is a function that takes the
+            number of steps so far as an int64 tensor, and returns the rate.
+        momentum: The fraction of the velocity that each step keeps. 0 gives plain gradient descent.
+        nesterov: Whether to use Nesterov momentum.
+        clip_norm: If the global norm of all the gradients is above this, scale them down to it.
+        clip_value: Clip each element of each gradient to this magnitude, before `clip_norm`.
+        lazy: The embedding tables, among `variables`, that get sparse updates. A step skips each
+            row whose gradient is zero, so its cost depends on the batch and not on the table's
+            size.
 
     Raises:
-        DTypeError: `variables` holds anything but Variables of real floats.
+        DTypeError: An item of `variables` is not a Variable with a real floating-point dtype.
         InvalidArgumentError: There are no variables, or a setting is outside its range.
-        FailedPreconditionError: It is created inside a trace or Graph.
+        FailedPreconditionError: It is created inside a traced function or a `Graph`.
 
     Example:
         >>> w = tfc.Variable(0.0)

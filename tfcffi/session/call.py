@@ -69,9 +69,9 @@ class _ShapePlan(NamedTuple):
 
 
 class Call:
-    """A run of a session that is ready to repeat. `Session.prepare` makes one.
+    """A prepared run of a session, which you can call repeatedly. `Session.prepare` returns one.
 
-    Any number of threads may call it at once. It keeps its session open until that is closed.
+    Several threads may call it at once. It keeps its session alive until the session is closed.
 
     Attributes:
         feeds: The outputs that take the arguments, in order.

@@ -26,16 +26,18 @@ Element = Operation | Output | str
 class Session(Closeable):
     """Runs parts of a graph, and holds the state of its variables and queues.
 
-    The graph may go on growing. Any thread may run the session, or close it.
+    You can add operations to the graph after the session is created. Any thread may run the
+    session, or close it.
 
     Args:
-        graph: What to run.
+        graph: The graph to run.
         target: The address of a worker, such as "grpc://host:port". By default, this process.
         cpu_devices: How many logical CPU devices there are.
         intra_op_threads: How many threads one kernel may use. By default, one for each CPU.
         inter_op_threads: How many kernels of a run may execute side by side.
-        soft_placement: Use another device when the chosen one is absent. In this process, a device
-            that lacks the kernel is always replaced.
+        soft_placement: Whether to use another device when the requested one does not exist. In a
+            local session, an op also moves if its device has no kernel for it, whatever this
+            setting is.
         config: A ConfigProto, which the other arguments override.
 
     Example:
@@ -101,11 +103,11 @@ class Session(Closeable):
         timeout: float | None = None,
         options: Any = None,
     ) -> Call:
-        """Resolve the names of a run once, which is the quickest way to repeat it.
+        """Prepare a run that you will repeat, so that its names are resolved only once.
 
         Args:
             fetches: The outputs to compute, or their names.
-            feeds: The outputs that the call's arguments give values to, in order.
+            feeds: The outputs to feed, or their names, in the order of the call's arguments.
             targets: Operations to run for their effects.
             timeout: The seconds after which a call is cancelled and raises DeadlineExceededError.
             options: A RunOptions message.
@@ -157,9 +159,9 @@ class Session(Closeable):
         """Compute `fetches`, and return their values as arrays in the same structure.
 
         Args:
-            fetches: An output or its name, or lists, tuples and dicts of them. An operation
-                stands for its first output, or gives None if it has no value to give.
-            feeds: Values for outputs, usually placeholders, by object or by name.
+            fetches: An output or its name, or lists, tuples and dicts of them. For an operation,
+                the result is its first output, or None if it has no value to return.
+            feeds: A dict from outputs, usually placeholders, or their names to the values to feed.
             targets: Operations to run for their effects.
             timeout: The seconds after which to cancel the run and raise DeadlineExceededError.
             options: A RunOptions message.
@@ -210,12 +212,15 @@ class Session(Closeable):
         *,
         targets: Iterable[Element] = (),
     ) -> PartialRun:
-        """Start one run whose feeds are given, and whose fetches are taken, in several steps.
+        """Start a run that is fed and fetched in several steps.
 
         Args:
             fetches: Every output that a step will ask for.
             feeds: Every output that a step will give a value to.
             targets: Operations to run for their effects.
+
+        Returns:
+            A `PartialRun`, whose `run` method performs each step.
 
         Example:
             >>> with tfc.Graph().as_default() as graph:
@@ -278,9 +283,10 @@ class PartialRun(Closeable):
         self._may_block = whole_run._may_block
 
     def run(self, fetches: Any, feeds: Mapping[Any, Any] | None = None) -> Any:
-        """Give some of the feeds and take some of the fetches, as `Session.run` does.
+        """Feed some values and fetch some results, with arguments as for `Session.run`.
 
-        A step that Ctrl-C has abandoned goes on, and repeating it gives its result.
+        If Ctrl-C interrupts a step, the step keeps running, and repeating the call returns its
+        result.
         """
         graph, feeds = self._session.graph, feeds or {}
         leaves, structure = nest.flatten(fetches)

@@ -79,8 +79,9 @@ def _as_result(leaf: Any) -> Any:
 def cond(pred: Any, true_function: Callable[[], Any], false_function: Callable[[], Any]) -> Any:
     """Call one of two functions, depending on a boolean scalar.
 
-    If `pred` is symbolic, both functions are traced but only one runs. They must then return the
-    same structure and dtypes; shapes may differ.
+    Use it in place of `if` inside a traced function. When `pred` is a symbolic value, both
+    functions are traced, but only one of them runs on each call. They must then return the same
+    structure and dtypes, though their shapes may differ.
 
     Args:
         pred: A Python bool, or a boolean tensor with one element.
@@ -88,7 +89,7 @@ def cond(pred: Any, true_function: Callable[[], Any], false_function: Callable[[
         false_function: Called with no arguments if `pred` is false.
 
     Returns:
-        The result of the chosen function, with its leaves converted to tensors.
+        The result of the chosen function, with each value converted to a tensor.
 
     Raises:
         DTypeError: If `pred` is not boolean, or the traced branches differ in dtype.
@@ -154,14 +155,16 @@ def while_loop(cond: Callable[..., Any], body: Callable[..., Any], values: Any) 
     Each value keeps its dtype. Its shape may change, and in a graph the sizes that change become
     unknown.
 
+    Use it in place of `while` inside a traced function.
+
     Args:
-        cond: Takes the values and returns a boolean scalar.
-        body: Takes the values and returns the next ones, in the same structure.
+        cond: A function that takes the values and returns a boolean scalar.
+        body: A function that takes the values and returns the next ones, in the same structure.
         values: A list or tuple of initial values, which may be nested. Anything else is passed
             as the only argument.
 
     Returns:
-        The final values as tensors, nested as `values` is.
+        The final values as tensors, in the same structure as `values`.
 
     Raises:
         DTypeError: If the condition is not boolean, or the body changes a value's dtype.

@@ -37,7 +37,9 @@ def element_specs(dataset: Tensor) -> list[Spec]:
 
 
 def iterate(dataset: Tensor, specs: Sequence[Spec] | None = None) -> Iterator[Any]:
-    """Iterate over a dataset from its start.
+    """Iterate over the result of a raw dataset op, from its start.
+
+    A `tfcffi.Dataset` does not need this, because you can loop over it directly.
 
     Args:
         dataset: An eager tensor from one of the `ops.*Dataset` ops.

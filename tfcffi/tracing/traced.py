@@ -35,7 +35,7 @@ _INSTANCE_TYPES = {"self": object, "cls": type}
 
 
 class TracedFunction(Generic[_Result_co]):
-    """A Python function that runs as a graph. `function` makes one.
+    """A Python function that runs as a graph. `tfcffi.function` returns one.
 
     Attributes:
         python_function: The function that it traces.
@@ -97,12 +97,12 @@ class TracedFunction(Generic[_Result_co]):
         """Return the trace for these arguments, without running it.
 
         Args:
-            *arguments: The arguments of a call, in which a Spec may stand for any tensor. A
-                function with a `signature` needs none.
-            **named: The keyword arguments of that call.
+            *arguments: Example arguments, in which a `Spec` may replace any tensor. A function with
+                a `signature` needs none.
+            **named: Example keyword arguments.
 
         Returns:
-            A Function that takes only the tensors among the arguments, flattened.
+            A `Function` whose inputs are the tensors among the arguments, as a flat list.
 
         Example:
             >>> scale = tfc.function(lambda x, factor: x * factor)
@@ -278,20 +278,25 @@ def function(
     jit_compile: bool = False,
     **unknown: Any,
 ) -> Any:
-    """Make a Python function run as one graph. Use it as a decorator, with or without arguments.
+    """Trace a Python function into a graph, so that later calls run without Python.
 
-    The Python code runs once for each new set of dtypes, shapes and other arguments. Tensors and
-    arrays become inputs, variables go by reference, and any other value is part of the trace.
+    This is the counterpart of `tf.function`. Use it as a decorator, with or without arguments.
+
+    The Python code runs only while it is traced, which happens once for each new combination of
+    dtypes, shapes and Python arguments. Tensors and arrays become inputs of the graph, and
+    variables are passed by reference. Any other argument is fixed in the trace. For control flow
+    that depends on a tensor, use `cond` and `while_loop`.
 
     Args:
-        python_function: A function or method written on ops.
-        signature: A Spec, or nested Specs, for each argument. One trace then serves every call.
-        jit_compile: Compile it with XLA.
-        **unknown: Nothing else is accepted. The error says what replaces TensorFlow's options.
+        python_function: A function or method that computes with tfcffi's ops.
+        signature: A list with a `Spec`, or nested Specs, for each argument. One trace then serves
+            every call, and a size of None accepts any size.
+        jit_compile: Whether to compile the graph with XLA.
+        **unknown: Any other option raises an error. For an option of `tf.function`, the message
+            says what to use instead.
 
     Returns:
-        A callable that takes the same arguments and returns tensors. Its `concrete` method
-        returns one trace.
+        A `TracedFunction`, which takes the same arguments and returns tensors.
 
     Raises:
         DTypeError: If `python_function` is not callable, or `signature` holds anything but Specs.

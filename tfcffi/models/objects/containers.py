@@ -18,18 +18,20 @@ from tfcffi.models.paths import listing
 
 
 class LoadedObject:
-    """A saved object. Its attributes are what the original held: variables, functions and so on.
+    """A module, layer or other object of a model that was opened with `tfcffi.load`.
 
-    Calling it calls its saved `__call__`. Unless it was saved with lists of these names,
-    `variables` lists every Variable that it holds at any depth, and `trainable_variables` the
-    trainable ones among them.
+    It has the attributes that the original object saved, such as variables, functions and further
+    objects. Calling it calls the saved `__call__` method.
+
+    `variables` and `trainable_variables` are the lists that were saved under those names. If there
+    were none, they list the variables that the object holds at any depth.
     """
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
-        """Call the saved `__call__`.
+        """Call the object's saved `__call__` method, and return its results.
 
         Raises:
-            DTypeError: The object was saved without one.
+            DTypeError: The object was saved without a `__call__` method.
         """
         function = vars(self).get("__call__")
         if function is None:
@@ -87,7 +89,10 @@ def table_dtypes(handle: Tensor) -> tuple[DType, DType]:
 
 
 class Table(LoadedObject):
-    """A lookup table of a loaded model. The `LookupTable` ops take its `resource_handle`."""
+    """A lookup table of a loaded model, such as a vocabulary.
+
+    To use it with the raw `LookupTable` ops, pass them its `resource_handle` attribute.
+    """
 
     resource_handle: Tensor
 
@@ -118,7 +123,9 @@ class Table(LoadedObject):
 
 
 class Asset:
-    """A file that belongs to a loaded model. An export that uses it takes a copy.
+    """A file that belongs to a loaded model, such as a vocabulary file.
+
+    If you export a function that uses the file, it is copied into the new model.
 
     Attributes:
         path: The file's path.

@@ -130,11 +130,14 @@ def _describe_call(arguments: Arguments) -> str:
 
 
 class LoadedFunction:
-    """A function of a loaded model. A call runs the saved trace that fits its arguments.
+    """A function or signature of a model that was opened with `tfcffi.load`.
 
-    It takes tensors, Variables, arrays and Python values, nested as they were when it was saved,
+    A saved function has one trace, or graph, for each kind of arguments that it was called with
+    before it was saved. A call runs the trace that matches its arguments.
+
+    It takes tensors, variables, arrays and Python values, in the structure that the original took,
     and returns tensors. A sparse value is a tuple `(indices, values, dense_shape)`, and a ragged
-    one is a tuple of the flat values and then the row splits.
+    one is a tuple `(flat_values, *row_splits)`.
 
     Attributes:
         name: The attribute or signature key that it was saved under.
@@ -157,12 +160,15 @@ class LoadedFunction:
 
     @property
     def inputs(self) -> Arguments:
-        """The arguments of its first trace by name, with a Spec for each tensor."""
+        """The arguments of the first saved trace by name, with a `Spec` in place of each tensor."""
         return dict(self._first_trace().expected)
 
     @property
     def outputs(self) -> Any:
-        """The Specs of its first trace's results, nested as they are. A signature's are a dict."""
+        """The results of the first saved trace, with a `Spec` in place of each tensor.
+
+        For a signature, this is a dict by output name.
+        """
         return nest.map_leaves(lambda leaf: leaf, self._first_trace().results)
 
     def _first_trace(self) -> SavedTrace:
@@ -189,7 +195,9 @@ class LoadedFunction:
         return "\n  ".join(["Its traces take:", *dict.fromkeys(map(str, self._traces))])
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
-        """Apply it in the current scope, and return its results.
+        """Run the trace that matches the arguments, and return its results.
+
+        Inside a traced function or a `Graph`, the call is added to that graph.
 
         Raises:
             InvalidArgumentError: No trace fits the arguments. The message lists those that exist.
@@ -201,15 +209,16 @@ class LoadedFunction:
         """Return one trace as a Function, without running it.
 
         Args:
-            *arguments: The arguments of a call, in which a Spec may stand for any tensor. A
-                function with one trace, such as a signature, needs none.
-            **named: The keyword arguments of that call.
+            *arguments: Example arguments, which select the trace. A `Spec` may replace any tensor.
+                A function with only one trace, such as a signature, needs no arguments.
+            **named: Example keyword arguments.
 
         Returns:
-            A Function that takes only the tensors among the arguments, flattened.
+            A `Function` whose inputs are the tensors among the arguments, as a flat list.
 
         Raises:
-            InvalidArgumentError: No trace fits the arguments, or there are none to choose by.
+            InvalidArgumentError: No trace matches the arguments, or the function has several traces
+                and no arguments were given.
 
         Example:
             >>> double = tfc.function(lambda x: x * 2, signature=[tfc.Spec((None,))])

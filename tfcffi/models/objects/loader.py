@@ -14,25 +14,26 @@ from tfcffi.models.state import require_eager
 
 
 def load(path: AnyPath, *, tags: str | Iterable[str] | None = None) -> Any:
-    """Open a saved model as variables, tables and functions of the current context.
+    """Open a saved model so that you can call its functions on tensors, and fine-tune it.
 
-    Its functions take and return tensors, and are ordinary ops: they work under a `GradientTape`,
-    in `function`, in a dataset's `map` and in `SavedModel.export`. Each load has its own state.
-    To serve a model on NumPy arrays at the least cost, use `SavedModel` instead.
+    This is the counterpart of `tf.saved_model.load`. The model's variables, tables and functions
+    are created in the current context, and each load has its own. The functions work like any other
+    op: under a `GradientTape`, inside `tfcffi.function`, in a dataset's `map` and in
+    `SavedModel.export`. For inference on NumPy arrays, `SavedModel` is faster.
 
     Args:
-        path: Anything that `SavedModel` opens.
+        path: The model's folder, archive or file, in any form that `SavedModel` accepts.
         tags: The tags of the graph to load, if the model holds several.
 
     Returns:
-        The saved root object, with its attributes, and with `signatures`, `variables` and
-        `trainable_variables`. A TensorFlow 1 model has only those three, `assets`, and
-        `prune`, which makes a function from any part of its graph.
+        A `LoadedObject` with the attributes of the object that was saved, and with `signatures`,
+        `variables` and `trainable_variables`. A TensorFlow 1 model gives a `LoadedGraph`, which has
+        only those three, `assets` and the method `prune`.
 
     Raises:
         NotFoundError: There is no model at `path`, or it has no graph with these tags.
         DataLossError: The model is damaged.
-        FailedPreconditionError: It is called inside a trace or a Graph.
+        FailedPreconditionError: `load` was called inside a traced function or a `Graph`.
 
     Example:
         >>> w = tfc.Variable([1.0, 2.0])

@@ -47,7 +47,10 @@ _MAX_OPTIONAL = 8
 
 
 class LoadedGraph(LoadedObject):
-    """A loaded TensorFlow 1 model, with `signatures`, `variables` and `assets`."""
+    """A TensorFlow 1 model that was opened with `tfcffi.load`.
+
+    It has the attributes `signatures`, `variables`, `trainable_variables` and `assets`.
+    """
 
     def __init__(
         self,
@@ -63,7 +66,8 @@ class LoadedGraph(LoadedObject):
         """Make a function from a part of the graph, such as the layers before the classifier.
 
         Args:
-            feeds: The name of a tensor, such as "x:0", or a list with one for each argument.
+            feeds: The name of the tensor that becomes the function's argument, such as "x:0", or a
+                list of names for several arguments.
             fetches: The names of the tensors to return, which may be nested.
 
         Returns:
