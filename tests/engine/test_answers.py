@@ -215,3 +215,26 @@ def test_bfloat16_is_used_only_when_asked_for(export):
     assert exact < 1e-4 and rough < 0.1
     with open("/proc/cpuinfo") as processor:
         assert rough > 1e-3 or "avx512_bf16" not in processor.read()
+
+
+@pytest.mark.parametrize(
+    "pads, padding, is_offloaded",
+    [
+        ([0, 2], "VALID", False),
+        ([0, 2], "EXPLICIT", False),
+        ([0, 1], "SAME", False),
+        ([1, 1], "VALID", True),
+    ],
+)
+def test_a_window_may_hold_nothing_but_padding(export, pads, padding, is_offloaded):
+    weights, amounts = WIDE[:32, :16].reshape(2, 2, 8, 16), [[0, 0], [1, 0], pads, [0, 0]]
+
+    def network(x):
+        explicit = np.ravel(amounts).tolist() if padding == "EXPLICIT" else []
+        x = x if explicit else ops.Pad(x, amounts)
+        return (
+            ops.Conv2D(x, weights, [1, 3, 1, 1], padding, explicit_paddings=explicit) + WIDE[0, :16]
+        )
+
+    report = assert_same(export(network, tfc.Spec((1, 1, 1, 8))), x=np.ones((1, 1, 1, 8), "f4"))
+    assert ("compiled and checked" in report) == is_offloaded

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tfcffi.core import dtypes
+from tfcffi.transforms import linear_ops
 from tfcffi.transforms.dataflow import Dataflow, Edge, Node
 from tfcffi.transforms.library import is_set
 from tfcffi.transforms.lower_bounds import LowerBounds
@@ -147,6 +148,8 @@ class OpenVinoSelector:
             return "its shape or indices depend on the data"
         if op == "ReverseV2" and np.size(node.inputs[1].constant) != 1:  # type: ignore[arg-type]
             return "reverses several axes"
+        if op in _CONVOLUTIONS & linear_ops.RANKS.keys() and _may_cover_only_padding(node):
+            return "OpenVINO can crash if a window holds nothing but padding"
         if op in ("Erf", "Tanh") and _is_almost_gelu(node):
             return "OpenVINO would take it for a GELU, whose constant differs slightly"
         if not all(_is_finite(edge) for edge in node.inputs):
@@ -192,6 +195,22 @@ def ignores_bad_sizes(node: Node) -> bool:
 
 def _unless_float32(dtype: dtypes.DType) -> str | None:
     return None if dtype is dtypes.float32 else "not float32"
+
+
+def _may_cover_only_padding(node: Node) -> bool:
+    """Return whether a convolution, with the Pads that get merged into it, pads by a window."""
+    rank, source, weights = linear_ops.RANKS[node.op], node.inputs[0].node, node.inputs[1].constant
+    pads = np.reshape(node.attr("explicit_paddings") or [0, 0] * rank, (rank, 2))
+    while source.op == "Pad":
+        if (amounts := source.inputs[1].constant) is None or amounts.shape != pads.shape:
+            return True
+        pads, source = pads + amounts, source.inputs[0].node
+    if weights is None or weights.ndim != rank:
+        return bool(pads.any())
+    spatial = slice(1, -1) if linear_ops.has_channels_last(node) else slice(2, None)
+    spans = (np.array(weights.shape[:-2]) - 1) * node.attr("dilations")[spatial] + 1
+    implied = np.stack([(spans - 1) // 2, spans // 2], 1) * (node.attr("padding") == b"SAME")
+    return bool((pads[spatial] + implied >= spans[:, None]).any())
 
 
 def _is_almost_gelu(node: Node) -> bool:
