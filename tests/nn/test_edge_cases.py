@@ -193,3 +193,35 @@ def test_dropout_checks_a_rate_that_is_a_tensor():
 def test_a_compiled_loss_says_that_a_class_is_out_of_range():
     with pytest.raises(InvalidArgumentError, match="An index is out of range"):
         tfc.function(nn.cross_entropy, jit_compile=True)(tfc.ones((1, 3)), tfc.tensor([9]))
+
+
+LIMITS = {  # The values and then the slopes at negative and positive infinity.
+    "gelu": (nn.gelu, [0, np.inf], [0, 1]),
+    "approximate gelu": (lambda x: nn.gelu(x, approximate=True), [0, np.inf], [0, 1]),
+    "silu": (nn.silu, [0, np.inf], [0, 1]),
+    "softsign": (nn.softsign, [-1, 1], [0, 0]),
+    "flat leaky_relu": (lambda x: nn.leaky_relu(x, 0.0), [0, np.inf], [0, 1]),
+    "softplus": (nn.softplus, [0, np.inf], [0, 1]),
+    "log_sigmoid": (nn.log_sigmoid, [-np.inf, 0], [1, 0]),
+    "elu": (nn.elu, [-1, np.inf], [0, 1]),
+}
+
+
+@pytest.mark.parametrize("name", LIMITS)
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_an_activation_and_its_slope_reach_their_limits(name, dtype):
+    activation, values, slopes = LIMITS[name]
+
+    def value_and_slope(x):
+        with tfc.GradientTape() as tape:
+            tape.watch(x)
+            y = activation(x)
+        return y, tape.gradient(y, x)
+
+    largest = np.finfo(dtype).max
+    x = tfc.tensor(np.array([-np.inf, np.inf, -largest, largest, np.nan], dtype))
+    for y, slope in value_and_slope(x), tfc.function(value_and_slope)(x):
+        assert y[:2].tolist() == values
+        assert slope[:4].tolist() == slopes * 2
+        assert math.isnan(y[4])
+    assert tfc.function(activation)(x)[:2].tolist() == values

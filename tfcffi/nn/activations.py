@@ -12,6 +12,7 @@ from tfcffi.eager.tensor import Tensor
 from tfcffi.nn.inputs import as_floats, in_dtype
 
 _GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
+_SATURATED = 1000.0  # Beyond this, the gates of GELU and SiLU are exactly 0 or 1, in float64 too.
 
 
 def relu(x: TensorLike) -> Tensor:
@@ -61,6 +62,8 @@ def leaky_relu(x: TensorLike, alpha: float = 0.2) -> Tensor:
         [-0.5, 2.0]
     """
     x = as_floats(x)
+    if alpha == 0:  # Zero times negative infinity would be NaN.
+        return ops.Relu(x)
     if x.dtype is dtypes.float64:  # The op's attribute would round `alpha` to float32.
         return ops.SelectV2(ops.Greater(x, 0), x, ops.Mul(x, alpha))
     return ops.LeakyRelu(x, alpha)
@@ -113,14 +116,23 @@ def gelu(x: TensorLike, approximate: bool = False) -> Tensor:
         [0.0, 0.841...]
     """
     x = as_floats(x)
-    wide = at_least_float32(x)
+    wide, clipped = _factor_and_gate_input(at_least_float32(x))
     if approximate:
         # This is (1 + tanh(u)) / 2 written as sigmoid(2 * u), which takes fewer ops.
-        slope = ops.AddV2(ops.Mul(ops.Square(wide), 0.044715 * _GELU_SLOPE), _GELU_SLOPE)
-        gate = ops.Sigmoid(ops.Mul(wide, slope))
+        slope = ops.AddV2(ops.Mul(ops.Square(clipped), 0.044715 * _GELU_SLOPE), _GELU_SLOPE)
+        gate = ops.Sigmoid(ops.Mul(clipped, slope))
     else:
-        gate = ops.Mul(ops.Erfc(ops.Mul(wide, -math.sqrt(0.5))), 0.5)
+        gate = ops.Mul(ops.Erfc(ops.Mul(clipped, -math.sqrt(0.5))), 0.5)
     return in_dtype(ops.Mul(wide, gate), x.dtype)
+
+
+def _factor_and_gate_input(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Clip `x` for `x * gate(x)`, so that no infinity meets a zero in it or in its gradient.
+
+    With the limits as the first operands, the gradient at a NaN still reaches `x`.
+    """
+    factor = ops.Maximum(-_SATURATED, x)
+    return factor, ops.Minimum(_SATURATED, factor)
 
 
 def sigmoid(x: TensorLike) -> Tensor:
@@ -168,8 +180,8 @@ def silu(x: TensorLike) -> Tensor:
         >>> tfc.nn.silu([0.0, 1.0]).tolist()
         [0.0, 0.731...]
     """
-    x = as_floats(x)
-    return ops.Mul(x, ops.Sigmoid(x))
+    factor, clipped = _factor_and_gate_input(as_floats(x))
+    return ops.Mul(factor, ops.Sigmoid(clipped))
 
 
 def softplus(x: TensorLike) -> Tensor:
@@ -201,7 +213,10 @@ def softsign(x: TensorLike) -> Tensor:
         >>> tfc.nn.softsign([-1.0, 3.0]).tolist()
         [-0.5, 0.75]
     """
-    return ops.Softsign(as_floats(x))
+    x = as_floats(x)
+    # The result is exactly 1 long before this limit, whereas infinity would give NaN.
+    limit = 2.0**15 if x.dtype is dtypes.float16 else 2.0**60
+    return ops.Softsign(ops.Minimum(limit, ops.Maximum(-limit, x)))
 
 
 def softmax(x: TensorLike, axis: int = -1) -> Tensor:

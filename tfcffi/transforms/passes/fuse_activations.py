@@ -6,6 +6,9 @@ from tfcffi.transforms.shape_inference import StaticShapes
 
 _SWISH = "_MklSwish"
 _MOST_SWISH_AXES = 5  # The kernel aborts on too many.
+# These do not change a sigmoid. TensorFlow's `silu` multiplies by its `beta` even if that is 1, and
+# `nn.silu` clips for the sake of its gradient.
+_NEUTRAL_OPERANDS = {"Mul": 1, "Minimum": 1000}
 # Relu and Relu6 are left out because oneDNN's versions turn NaN into zero, which would hide a
 # diverged model. Its LeakyRelu does the same when the slope is zero.
 _ACTIVATIONS = {
@@ -42,10 +45,10 @@ def fuse_activations(graph: Dataflow, shapes: StaticShapes) -> None:
 def _is_sigmoid_of(features: Edge, gate: Node) -> bool:
     argument = gate.inputs[0]
     scaling = argument.node
-    if argument != features and scaling.op == "Mul" and not (scaling.controls or scaling.is_fed):
-        # TensorFlow's `silu` multiplies by its `beta` even if that is 1.
+    neutral = _NEUTRAL_OPERANDS.get(scaling.op)
+    if argument != features and neutral and not (scaling.controls or scaling.is_fed):
         for operand, factor in scaling.inputs, scaling.inputs[::-1]:
-            if (value := factor.constant) is not None and value.shape == () and value == 1:
+            if (value := factor.constant) is not None and value.shape == () and value == neutral:
                 argument = operand
     return argument == features and not gate.controls
 

@@ -11,6 +11,7 @@ from tfcffi.transforms.new_functions import define_function, new_arguments
 from tfcffi.transforms.patterns import Pattern, matches
 
 _LINEAR_FROM = 10  # From here on, a float32 GELU equals its input.
+_SATURATED = 1000.0
 
 
 def _gated(gate: Pattern) -> Pattern:
@@ -27,7 +28,9 @@ def _over_root_two(operand: Pattern, sign: float = 1.0) -> list[Pattern]:
 
 
 _ERF = ("Erf", _over_root_two("x"))
-_ERFC = ("Erfc", [*_over_root_two(("Neg", "x")), *_over_root_two("x", -1.0)])
+# `nn.gelu` clips its gate's input, which matters only to the gradient.
+_GATE_INPUT = ["x", ("Minimum", _SATURATED, "x")]
+_ERFC = ("Erfc", [*_over_root_two(("Neg", "x")), *_over_root_two(_GATE_INPUT, -1.0)])
 _CUBE = [("Pow", "x", 3.0), ("Mul", [("Square", "x"), ("Mul", "x", "x")], "x")]
 _TANH = ("Tanh", ("Mul", ("AddV2", "x", ("Mul", _CUBE, 0.044715)), math.sqrt(2 / math.pi)))
 _FORMULAS: dict[str, Pattern] = {
@@ -52,17 +55,28 @@ def standardize_gelus(graph: Dataflow) -> None:
 
 def fuse_gelus(graph: Dataflow, library: Library) -> None:
     """Fuse each GELU that is the only use of a matmul with a bias. A reshape may come between."""
-    for node, activation, x, producer in _find(graph):
-        is_biased = producer and producer.op == "_FusedMatMul"
-        if producer and is_biased and producer.attr("fused_ops") == [b"BiasAdd"]:
+    uses = None
+    for node, activation, x, is_sole_use in _find(graph):
+        uses = uses or graph.count_uses(graph.nodes())
+        # `nn.gelu` raises negative infinity to a finite value, so that the result is zero.
+        floors = matches(("Maximum", -_SATURATED, "x"), x.node, uses)
+        if floor := next(floors, None) if activation == "GeluExact" else None:
+            x = floor.values["x"]
+            is_sole_use &= uses[x.node] == 1
+        producer = x.node
+        if producer.op == "Reshape" and not producer.is_fed:
+            producer = producer.inputs[0].node
+            is_sole_use &= uses[producer] <= 1
+        is_biased = producer.op == "_FusedMatMul" and producer.attr("fused_ops") == [b"BiasAdd"]
+        if is_sole_use and is_biased:
             producer.update(fused_ops=["BiasAdd", activation])
             node.become("Identity", [x], T=float32)
             if activation == "GeluExact":
-                _keep_infinity(graph, producer, library)
+                _keep_infinity(graph, producer, library, has_floor=floor is not None)
 
 
-def _find(graph: Dataflow) -> Iterator[tuple[Node, str, Edge, Node | None]]:
-    """Yield each GELU's last node, its form, its input, and any op that works for it alone."""
+def _find(graph: Dataflow) -> Iterator[tuple[Node, str, Edge, bool]]:
+    """Yield each GELU's last node, its form, its input, and whether it alone uses that."""
     nodes = graph.nodes()
     if not any(node.op in ("Erf", "Erfc", "Tanh") for node in nodes):
         return
@@ -73,15 +87,11 @@ def _find(graph: Dataflow) -> Iterator[tuple[Node, str, Edge, Node | None]]:
             if match := next(matches(formula, node, uses), None):
                 x = match.values["x"]
                 is_sole_use = uses[x.node] == sum(n.inputs.count(x) for n in set(match.nodes))
-                producer = x.node
-                if producer.op == "Reshape" and not producer.is_fed:
-                    producer = producer.inputs[0].node
-                    is_sole_use &= uses[producer] <= 1
-                yield node, activation, x, producer if is_sole_use else None
+                yield node, activation, x, is_sole_use
                 break
 
 
-def _keep_infinity(graph: Dataflow, fused: Node, library: Library) -> None:
+def _keep_infinity(graph: Dataflow, fused: Node, library: Library, has_floor: bool) -> None:
     """The kernel turns infinity into NaN, so a result with a NaN is checked against its input."""
     op, types = functools.partial(fused.derive, T=float32), [float32] * 4
     arguments = result, x, weights, bias = new_arguments(types)
@@ -89,6 +99,9 @@ def _keep_infinity(graph: Dataflow, fused: Node, library: Library) -> None:
     features = op("BiasAdd", [products, bias])
     is_linear = op("Greater", [features, fused.derive_constant(_LINEAR_FROM, float32)])
     mended = op("SelectV2", [is_linear, features, result])
+    if has_floor:
+        is_zero = op("Less", [features, fused.derive_constant(-_SATURATED, float32)])
+        mended = op("SelectV2", [is_zero, fused.derive_constant(-0.0, float32), mended])
     branches = {
         f"{branch}_branch": define_function(library, "gelu", arguments, [(value, float32)])
         for branch, value in (("then", mended), ("else", op("Identity", [result])))
