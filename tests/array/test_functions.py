@@ -348,3 +348,27 @@ def test_a_trace_checks_sizes_when_it_runs():
     traced = tfc.function(tfc.vecdot, signature=[tfc.Spec((None,))] * 2)
     with pytest.raises(InvalidArgumentError, match="vectors_differ_in_length"):
         traced(tfc.ones(3), tfc.ones(1))
+
+
+@pytest.mark.parametrize(
+    ("equation", "shapes"),
+    [
+        ("ij,jk", [(2, 1), (3, 2)]),
+        ("bij,bjk->bik", [(1, 2, 3), (4, 1, 2)]),
+        ("a...j,ja->a...", [(1, 2, 2, 3), (1, 2)]),
+        ("i,i,i->i", [(1,), (1,), (3,)]),
+        ("i,i->i", [(0,), (1,)]),
+    ],
+)
+def test_einsum_broadcasts_a_size_of_one(equation, shapes):
+    def function(*operands):
+        return tfc.einsum(equation, *operands)
+
+    arrays = [np.random.default_rng(0).normal(size=shape) for shape in shapes]
+    specs = [tfc.Spec((None,) * len(shape), "float64") for shape in shapes]
+    for run in function, tfc.function(function), tfc.function(function, signature=specs):
+        assert_same(run(*arrays), np.einsum(equation, *arrays), rtol=1e-12)
+    with pytest.raises(InvalidArgumentError):
+        tfc.function(function, signature=specs)(
+            *[np.ones([n + 2] * x.ndim) for n, x in enumerate(arrays)]
+        )

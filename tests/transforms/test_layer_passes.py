@@ -112,10 +112,20 @@ def test_a_norm_over_another_axis_is_not_fused():
     assert traced_ops(lambda x: layer_norm(x, axis=1), (2, 4, 4), normal(2, 4, 4))["Mean"] == 2
 
 
+def test_einsum_does_not_broadcast_sizes_that_are_known_to_be_equal():
+    def function(x):
+        scores = tfc.einsum("bid,bjd->bij", x, ops.Tanh(x))
+        return tfc.einsum("bij,bjd->bid", scores, x)
+
+    counts = traced_ops(function, (None, 3, 4), normal(2, 3, 4), normal(1, 3, 4))
+    assert counts.keys().isdisjoint({"BroadcastArgs", "BroadcastTo", "Einsum"})
+
+
 GELUS = {
     "erf": lambda x: 0.5 * x * (1 + ops.Erf(x / 2**0.5)),
     "erfc": lambda x: 0.5 * x * ops.Erfc(-x * 0.5**0.5),
     "tanh": lambda x: 0.5 * x * (1 + ops.Tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))),
+    "nn": tfc.nn.gelu,
 }
 
 

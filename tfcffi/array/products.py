@@ -7,6 +7,7 @@ import itertools
 import math
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from tfcffi import ops
 from tfcffi.array.arithmetic import WITHOUT_MATMUL
@@ -81,7 +82,8 @@ def einsum(subscripts: str, /, *operands: TensorLike) -> Tensor:
     Args:
         subscripts: A letter for each axis of each operand, as in "ij,jk->ik". "..." stands for axes
             that broadcast. Without "->", the result has the letters that occur once, in order.
-        *operands: One or more tensors. They are promoted to one dtype.
+        *operands: One or more tensors. They are promoted to one dtype. An axis of size 1
+            broadcasts against the same letter in another operand.
 
     Example:
         >>> tfc.einsum("ij,j", [[1, 2], [3, 4]], [1, 1]).tolist()
@@ -93,9 +95,60 @@ def einsum(subscripts: str, /, *operands: TensorLike) -> Tensor:
     if dtype in WITHOUT_MATMUL:
         values = [ops.Cast(value, dtypes.int64) for value in values]
     for chosen, equation in steps:
-        result = ops.Einsum([values[index] for index in chosen], equation)
+        inputs = [values[index] for index in chosen]
+        result = ops.Einsum(_broadcast(equation, *inputs) if len(inputs) == 2 else inputs, equation)
         values = [value for index, value in enumerate(values) if index not in chosen] + [result]
     return cast(result, dtype)
+
+
+def _broadcast(equation: str, x: Tensor, y: Tensor) -> list[Tensor]:
+    """Give each letter one size in both operands, since the op broadcasts only an ellipsis."""
+    operands = [x, y]
+    if x.shape is None or y.shape is None:
+        for side, term in enumerate(equation.partition("->")[0].split(",")):
+            if operands[side].shape is None and "." not in term:
+                operands[side] = ops.EnsureShape(operands[side], [None] * len(term))
+    shapes = operands[0].shape, operands[1].shape
+    if shapes[0] is None or shapes[1] is None:
+        return operands
+    targets: list[dict[int, Any]] = [{}, {}]
+    for axes in _shared_axes(equation, len(shapes[0]), len(shapes[1])):
+        known = shapes[0][axes[0]], shapes[1][axes[1]]
+        for side, other in (0, 1), (1, 0):
+            if known[side] in (1, None) and known[other] != 1:
+                size = _int32_size(operands[other], axes[other])
+                if known == (None, None):
+                    size = ops.BroadcastArgs([_int32_size(operands[side], axes[side])], [size])[0]
+                targets[side][axes[side]] = size
+    return [
+        _with_sizes(operand, sizes) if sizes else operand
+        for operand, sizes in zip(operands, targets, strict=True)
+    ]
+
+
+def _int32_size(x: Tensor, axis: int) -> Any:
+    """The graph passes follow sizes only in int32. They drop a broadcast that they see is idle."""
+    return ops.Shape(x)[axis] if x.shape[axis] is None else x.shape[axis]
+
+
+def _with_sizes(x: Tensor, sizes: dict[int, Any]) -> Tensor:
+    shape = [sizes[axis] if axis in sizes else _int32_size(x, axis) for axis in range(x.ndim)]
+    return ops.BroadcastTo(x, shape)
+
+
+@functools.lru_cache(maxsize=256)
+def _shared_axes(equation: str, *ranks: int) -> list[tuple[int, int]]:
+    """Return the pairs of axes of two operands that have the same letter, apart from diagonals."""
+    terms = []
+    for term, rank in zip(equation.partition("->")[0].split(","), ranks, strict=True):
+        terms.append(term.replace("...", "." * (rank + 3 - len(term))))
+        if len(terms[-1]) != rank:  # The op reports this.
+            return []
+    left, right = terms
+    shared = [
+        label for label in left if label != "." and left.count(label) == right.count(label) == 1
+    ]
+    return [(left.index(label), right.index(label)) for label in shared]
 
 
 @functools.lru_cache(maxsize=256)

@@ -123,6 +123,8 @@ class SymbolicShapes:
             return self._shape(inputs[0])
         if op == "Reshape" and (target := self._values.get(inputs[1])):
             return _reshaped(self._shape(inputs[0]), target.elements)
+        if op == "BroadcastTo" and (target := self._values.get(inputs[1])):
+            return [size if size.factor >= 0 else None for size in target.elements]
         if op == "Transpose" and (order := self._constants(inputs[1])) is not None:
             sizes = self._shape(inputs[0]) or ()
             return [sizes[i] for i in order] if sorted(order) == [*range(len(sizes))] else None
@@ -184,6 +186,8 @@ def _computed(
             return Integers(tuple(size for value in values[:-1] for size in value.elements))
         case "Mul", [True, True], _:
             return Integers((product([*first, *values[1].elements]),), True)
+        case "BroadcastArgs", [False, False], _ if first == values[1].elements:
+            return values[0] if all(size.factor >= 0 for size in first) else None
         case "Prod", [False, _], [_, [0] | [-1]]:
             return Integers((product(first),), not node.attr("keep_dims"))
         case "GatherV2", [False, is_scalar, True], [_, [*indices], [0]]:

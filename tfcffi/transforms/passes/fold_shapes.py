@@ -4,7 +4,7 @@ import numpy as np
 
 from tfcffi.core import dtypes
 from tfcffi.transforms.dataflow import Dataflow, Edge, Node
-from tfcffi.transforms.symbolic_shapes import SymbolicShapes, product, reshape_target
+from tfcffi.transforms.symbolic_shapes import Integers, SymbolicShapes, product, reshape_target
 
 _SHAPE_OPS = frozenset({"Range", "Rank", "Shape", "Size"})
 
@@ -31,7 +31,7 @@ def fold_shapes(graph: Dataflow) -> bool:
             node.become_constant(array.reshape(()) if value.is_scalar else array, dtypes.int32)
         elif node.op == "Reshape":
             _fold_target(node, shapes)
-        elif node.op == "Transpose" and _keeps_order(node, shapes):
+        elif _changes_nothing(node, shapes):
             node.become("Identity", node.inputs[:1], T=node.attr("T"))
     return True
 
@@ -46,6 +46,11 @@ def _fold_target(reshape: Node, shapes: SymbolicShapes) -> None:
         reshape.inputs[1] = reshape.derive_constant(constant)
 
 
-def _keeps_order(transpose: Node, shapes: SymbolicShapes) -> bool:
-    source, order = shapes.of(transpose.inputs[0]), transpose.inputs[1].constant
-    return source is not None and order is not None and order.tolist() == [*range(len(source))]
+def _changes_nothing(node: Node, shapes: SymbolicShapes) -> bool:
+    """Return whether a node is a transpose or a broadcast that leaves its input as it is."""
+    if node.op not in ("BroadcastTo", "Transpose") or (source := shapes.of(node.inputs[0])) is None:
+        return False
+    if node.op == "BroadcastTo":
+        return shapes.value(node.inputs[1]) == Integers(source)
+    order = node.inputs[1].constant
+    return order is not None and order.tolist() == [*range(len(source))]
