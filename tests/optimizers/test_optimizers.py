@@ -246,3 +246,26 @@ def test_habits_from_keras_are_explained(mistake, error, message):
 def test_saving_an_optimizer_points_to_its_state(tmp_path):
     with pytest.raises(DTypeError, match="its `state`"):
         tfc.Checkpoint.save(tmp_path / "step-1", {"adam": Adam(tfc.Variable(1.0))})
+
+
+@pytest.mark.parametrize(
+    "mode", ["eager", "traced", pytest.param("compiled", marks=pytest.mark.slow)]
+)
+@pytest.mark.parametrize(("factor", "rate"), [(2, 1), (np.nan, 1), (np.inf, 1), (1, np.inf)])
+@pytest.mark.parametrize(("kind", "clip_norm"), [(SGD, None), (SGD, 1.0), (Adam, None)])
+def test_a_factor_that_is_not_finite_reaches_every_row(mode, factor, rate, kind, clip_norm):
+    def table_after_a_step(wrap, look_up):
+        table, scale = tfc.Variable(np.ones((4, 2), "f4")), tfc.Variable(factor, "float32")
+        lazy = [table] * (kind is Adam)
+        optimizer = kind([table], tfc.Variable(rate, "float32"), clip_norm=clip_norm, lazy=lazy)
+
+        def step(ids):
+            with tfc.GradientTape() as tape:
+                rows = look_up(table)[ids]
+            optimizer.apply([tape.gradient(rows, table) * scale])
+
+        wrap(step)(np.int64([2, 1, 2]))
+        return table.numpy()
+
+    expected = table_after_a_step(MODES["eager"], lambda table: table + 0)
+    assert_same(table_after_a_step(MODES[mode], lambda table: table), expected, atol=1e-5)

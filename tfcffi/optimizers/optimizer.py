@@ -21,8 +21,10 @@ from tfcffi.eager.tensor import Tensor
 from tfcffi.eager.variable import Variable
 from tfcffi.errors import DTypeError, FailedPreconditionError, InvalidArgumentError
 from tfcffi.graph import nest
+from tfcffi.graph.operation import Output
 from tfcffi.optimizers import gradients as gradient_steps
 from tfcffi.optimizers.gradients import COMPUTE_DTYPES, Gradient
+from tfcffi.tracing.control_flow import cond
 
 Nested: TypeAlias = Any
 """A value, or values in nested lists, tuples, dicts and dataclasses."""
@@ -215,7 +217,7 @@ class Optimizer(abc.ABC):
     def _apply_formula(
         self, parameter: Parameter, gradient: Gradient, coefficients: Sequence[Tensor]
     ) -> None:
-        values, indices = gradient
+        values, indices, rest = gradient
         targets = parameter.variable, *parameter.slots
 
         def read(target: Variable) -> Tensor:
@@ -234,6 +236,12 @@ class Optimizer(abc.ABC):
             else:
                 places = ops.ExpandDims(indices, 1)
                 ops.ResourceScatterNdAdd(target, places, cast(increment, target.dtype))
+        if indices is not None and rest is not None:
+            if (
+                not parameter.is_lazy
+            ):  # It has no slots, so only the learning rate is left to apply.
+                (rest,) = self._increments(parameter, rest, read, coefficients)
+            _spread_nan(targets, indices, rest)
 
     @abc.abstractmethod
     def _coefficients(self, rate: Tensor) -> Sequence[Tensor]:
@@ -283,3 +291,19 @@ def _new_slot(variable: Variable) -> Variable:
     with scope.using(scope.changed_scope(context=variable.context)):
         zeros = ops.Fill(variable.shape, as_value(0, COMPUTE_DTYPES[variable.dtype]))
         return Variable(zeros, device=variable.device, trainable=False)
+
+
+def _spread_nan(targets: Sequence[Variable], indices: Tensor, rest: Tensor) -> None:
+    """If `rest` is NaN, add it to every row but those at `indices`, as a dense update would."""
+
+    def spread() -> None:
+        for target in targets:
+            filled = ops.Fill(target.shape, cast(rest, target.dtype))
+            zeros = ops.ZerosLike(ops.GatherV2(filled, indices, 0))
+            target.assign_add(ops.TensorScatterUpdate(filled, ops.ExpandDims(indices, 1), zeros))
+
+    known = rest.constant_value() if isinstance(rest, Output) else rest.item()
+    if known is None:
+        cond(ops.IsNan(rest), spread, lambda: None)
+    elif known != 0:
+        spread()

@@ -80,6 +80,13 @@ def indices_and_values(gradient: Any) -> tuple[Any, Any] | None:
     return indices, lookups.scale(rows)
 
 
+def value_of_other_rows(gradient: Any) -> Any:
+    """Return what a sparse gradient has outside its rows: zero, unless scaling has made it NaN."""
+    zero = as_value(0, gradient.dtype)
+    lookups = find_lookups(gradient)
+    return zero if lookups is None else lookups.scale(as_value(0, lookups.rows.dtype))
+
+
 def _sum_and_pad_rows(lookups: Lookups, shape: tuple[int, ...]) -> tuple[Any, Any]:
     """Sum the rows of repeated indices, and pad the result to its old length with zeros for row 0.
 
