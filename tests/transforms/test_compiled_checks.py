@@ -6,6 +6,7 @@ from support import assert_same
 
 import tfcffi as tfc
 from tfcffi import errors, ops
+from tfcffi.graph import nest
 
 pytestmark = pytest.mark.slow
 
@@ -115,3 +116,66 @@ def test_random_ops_follow_the_seed_and_differ_in_each_call_and_iteration():
         assert len(set(numbers(1))) == 4
     finally:
         tfc.set_seed(None)
+
+
+def nested(update):
+    return lambda v, x: tfc.function(update)(v, x)
+
+
+def looped(update):
+    return lambda v, x: tfc.while_loop(lambda n: n < 2, lambda n: (update(v, x), n + 1)[1], 0)
+
+
+def branched(update):
+    return lambda v, x: tfc.cond(x > -1, lambda: (update(v, x), 1)[1], lambda: 0)
+
+
+UPDATES = {
+    "assign": lambda v, x: v.assign(v * 0.0 + x),
+    "add": lambda v, x: v.assign_add(v * x),
+    "unrelated": lambda v, x: v.assign_sub([1.0, 1.0]),
+    "scatter": lambda v, x: ops.ResourceScatterAdd(v.handle, [1], x[None]),
+    "scatter nd": lambda v, x: ops.ResourceScatterNdUpdate(v.handle, [[1]], x[None]),
+    "apply": lambda v, x: ops.ResourceApplyGradientDescent(v.handle, x, [1.0, 2.0]),
+}
+
+
+@pytest.mark.parametrize(
+    "name, wrap",
+    [(name, None) for name in UPDATES] + [("add", each) for each in (nested, looped, branched)],
+)
+def test_a_failed_check_leaves_the_variables_as_they_were(name, wrap):
+    update = wrap(UPDATES[name]) if wrap else UPDATES[name]
+
+    def step(v, i):
+        x = tfc.tensor(GRID)[0, 0, ops.Pack([i])][0]
+        update(v, x)
+        return v + x
+
+    variable, reference = tfc.Variable([1.0, 2.0]), tfc.Variable([1.0, 2.0])
+    compiled = tfc.function(lambda i: step(variable, i), jit_compile=True)
+    with pytest.raises(IndexError):
+        compiled(np.int32(4))
+    assert variable.numpy().tolist() == [1, 2]
+    assert_same(compiled(np.int32(3)), step(reference, tfc.tensor(3)))
+    assert variable.numpy().tolist() == reference.numpy().tolist() != [1, 2]
+
+
+def test_a_bad_label_does_not_spoil_a_compiled_training_step():
+    weights = tfc.Variable(GRID[0] / 24)
+    adam = tfc.optimizers.Adam([weights])
+
+    @tfc.function(jit_compile=True)
+    def step(labels):
+        with tfc.GradientTape() as tape:
+            loss = tfc.nn.cross_entropy(weights * 1.0, labels).sum()
+        adam.apply(tape.gradient(loss, [weights]))
+
+    def state():
+        return [each.numpy().tolist() for each in [weights, *nest.flatten(adam.state)[0]]]
+
+    step(np.int32([0, 1, 2]))
+    before = state()
+    with pytest.raises(errors.InvalidArgumentError):
+        step(np.int32([0, 1, 4]))
+    assert state() == before

@@ -33,6 +33,8 @@ class Trait(enum.Flag):
     """It reads files, although the runtime marks it as stateless."""
     ONLY_READS = enum.auto()
     """It is stateful but changes nothing, so such ops need no order among themselves."""
+    UPDATES_VARIABLE = enum.auto()
+    """It changes the values of the resource variables among its inputs, and has no output."""
     USES_TENSOR_LIST = enum.auto()
     """It makes, reads or changes a TensorList."""
     MAKES_EXPORTABLE_RESOURCE = enum.auto()
@@ -72,6 +74,10 @@ _TABLE = {
     Trait.ONLY_READS: (
         "MatchingFiles ReadFile LookupTableFindV2 LookupTableSizeV2 ReadVariableOp "
         "ResourceGather ResourceGatherNd VariableShape"
+    ),
+    Trait.UPDATES_VARIABLE: (
+        "Assign*VariableOp ResourceApply* ResourceScatter* ResourceSparseApply* "
+        "ResourceStridedSliceAssign"
     ),
     Trait.USES_TENSOR_LIST: "*TensorList*",
     Trait.MAKES_EXPORTABLE_RESOURCE: "VarHandleOp *HashTable*",
