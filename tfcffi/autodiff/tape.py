@@ -38,16 +38,23 @@ def _apply_function(*arguments: Any) -> Any:
 
 
 class GradientTape:
-    """Records the ops of a `with` block, eagerly or in a trace, so as to differentiate them.
+    """Records the ops of a `with` block, so that you can compute their gradients.
 
-    While it records, converting a value that it follows to NumPy implicitly, as `np.exp(x)` does,
-    raises. Read such a value with `.numpy()` or `.item()` if it is meant to be a constant.
-    `float(x)` works, as for logging a loss. Since `math.exp(x)` converts in the same way, the tape
-    then refuses a gradient through any later op that the number may have entered as a constant.
+    It works eagerly and inside a traced function. Trainable variables are watched automatically. To
+    differentiate with respect to a tensor, call `watch` on it first.
+
+    Gradients cannot flow through NumPy, so passing a recorded value to a function such as `np.exp`
+    raises an error inside the block. To use the value as a constant, read it with `.numpy()` or
+    `.item()`.
+
+    `float(x)` is allowed, so that you can log a loss. Functions such as `math.exp` convert in the
+    same way, and lose the gradient. So if a later op may have taken that float as an input, asking
+    for a gradient through that op raises an error.
 
     Args:
-        persistent: Allow more than one gradient. Otherwise the first frees the record.
-        watch_accessed_variables: Watch every trainable variable that the block reads.
+        persistent: Whether to allow more than one gradient call. Otherwise the first call frees
+            what was recorded.
+        watch_accessed_variables: Whether to watch every trainable variable that the block reads.
 
     Example:
         >>> x = tfc.Variable(3.0)
@@ -186,18 +193,19 @@ class GradientTape:
         Args:
             target: A tensor, or a nested structure of them.
             sources: A watched tensor or a variable, or a nested structure of them.
-            output_gradients: A weight for each element of `target`, nested alike; ones by default.
-            unconnected_gradients: What a source that `target` does not depend on gets: None for
-                "none", and zeros for "zero".
+            output_gradients: A weight for each element of `target`, in the same structure. The
+                default is ones.
+            unconnected_gradients: The result for a source that `target` does not depend on. "none"
+                gives None, and "zero" gives zeros.
 
         Returns:
-            The gradients, nested as `sources` is. An eager gradient of a variable that was used
-            only through lookups is an `IndexedSlices`.
+            The gradients, in the same structure as `sources`. In eager code, the gradient of a
+            variable that was used only through lookups is an `IndexedSlices`.
 
         Raises:
-            InvalidArgumentError: If an op on the way has no gradient.
-            FailedPreconditionError: If the tape is not persistent and has given a gradient, or
-                if part of the gradient may have gone through a Python float.
+            InvalidArgumentError: An op between a source and `target` has no gradient.
+            FailedPreconditionError: The tape is not persistent and has already been used, or part
+                of the gradient may have been lost in a Python float.
 
         Example:
             >>> a, b = tfc.Variable(2.0), tfc.Variable(5.0)
