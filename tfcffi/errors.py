@@ -1,4 +1,8 @@
-"""Status codes, and an exception class for each."""
+"""TensorFlow's status codes, and an exception class for each.
+
+Each class also derives from the built-in exception that you would try first. For example,
+`except ValueError` catches an `InvalidArgumentError`.
+"""
 
 import enum
 from collections.abc import Mapping
@@ -7,6 +11,9 @@ from typing import ClassVar
 
 class Code(enum.IntEnum):
     """A status code: the outcome of a call to the runtime, numbered as in TensorFlow.
+
+    The codes are `OK`, and one for each kind of error, named after its class: `NOT_FOUND` for
+    `NotFoundError`, `INVALID_ARGUMENT` for `InvalidArgumentError`, and so on.
 
     Example:
         >>> tfc.errors.NotFoundError.code
@@ -124,7 +131,7 @@ class FailedPreconditionError(Error, RuntimeError):
 
 
 class AbortedError(Error, RuntimeError):
-    """Concurrent work ended this call."""
+    """The call was stopped by a conflict with concurrent work."""
 
     code = Code.ABORTED
 

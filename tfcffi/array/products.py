@@ -39,7 +39,8 @@ def tensordot(x1: TensorLike, x2: TensorLike, /, *, axes: int | Sequence[Axes] =
     Args:
         x1: The first tensor, whose other axes come first in the result.
         x2: The second tensor.
-        axes: How many of the last axes of `x1` pair with the first of `x2`, or the axes of each.
+        axes: The axes to sum over. A number `n` pairs the last `n` axes of `x1` with the first `n`
+            of `x2`. A pair of sequences lists the axes of each tensor.
 
     Example:
         >>> tfc.tensordot(tfc.ones((2, 3, 4)), tfc.ones((3, 5)), axes=([1], [0])).shape
@@ -64,7 +65,12 @@ def tensordot(x1: TensorLike, x2: TensorLike, /, *, axes: int | Sequence[Axes] =
 
 
 def vecdot(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:
-    """Return the dot products of vectors along an axis, with `x1` conjugated. Other axes broadcast.
+    """Return the dot products of the vectors along an axis.
+
+    Args:
+        x1: The first vectors. Complex ones are conjugated.
+        x2: The second vectors. The other axes broadcast with those of `x1`.
+        axis: The axis that holds the vectors.
 
     Example:
         >>> tfc.vecdot([[1, 2], [3, 4]], [1, 1]).tolist()
@@ -117,7 +123,7 @@ def _broadcast(equation: str, x: Tensor, y: Tensor) -> list[Tensor]:
         for side, other in (0, 1), (1, 0):
             if known[side] in (1, None) and known[other] != 1:
                 size = _int32_size(operands[other], axes[other])
-                if known == (None, None):
+                if known[side] is None and known[other] is None:
                     size = ops.BroadcastArgs([_int32_size(operands[side], axes[side])], [size])[0]
                 targets[side][axes[side]] = size
     return [

@@ -132,8 +132,10 @@ class Dataset:
         """Make a dataset of the lines of text files, without their line endings or a UTF-8 BOM.
 
         Args:
-            paths: A path or glob pattern on any registered scheme, or several.
-            compression: "gzip", "zlib" or "". By default, names that end in .gz are gzipped.
+            paths: A path or glob pattern, or a list of them. URIs of any registered filesystem work
+                too.
+            compression: "gzip", "zlib", or "" for none. By default, a file is treated as gzipped if
+                its name ends in `.gz`.
 
         Returns:
             A dataset of strings.

@@ -28,10 +28,12 @@ class Readable(Operators):
     if TYPE_CHECKING:  # Only a symbolic value can have an unknown rank or size.
 
         @property
-        def ndim(self) -> int: ...
+        def ndim(self) -> int:
+            """The number of dimensions."""
 
         @property
-        def size(self) -> int: ...
+        def size(self) -> int:
+            """The number of elements."""
 
     def numpy(self) -> Array:
         """The value as an independent, writable array. Strings are an object array of bytes."""

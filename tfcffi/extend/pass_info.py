@@ -23,7 +23,7 @@ class PassInfo:
     fetch_nodes: list[str]
     """The nodes whose results the caller wants."""
     nodes_to_preserve: frozenset[str]
-    """The nodes that a pass must keep, under these names: fetches, feeds and effects."""
+    """The nodes that a pass must not remove or rename: fetches, feeds and ops with effects."""
 
     def __init__(self, item: Pointer, graph_def: Any) -> None:
         self._item, self._lock = item, threading.Lock()

@@ -7,6 +7,7 @@ from tfcffi.core.text import c_string
 from tfcffi.errors import InvalidArgumentError
 
 AnyPath = str | bytes | os.PathLike[str]
+"""A local path, or a URI of any registered filesystem, such as "s3://bucket/model"."""
 
 SCHEME = r"[a-zA-Z][0-9a-zA-Z.]*"
 _URI = re.compile(rf"({SCHEME})://(.*)", re.DOTALL)

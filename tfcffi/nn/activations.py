@@ -102,7 +102,9 @@ def selu(x: TensorLike) -> Tensor:
 
 
 def gelu(x: TensorLike, approximate: bool = False) -> Tensor:
-    """Multiply each element by the standard normal distribution function at that element.
+    """Apply the Gaussian error linear unit.
+
+    Each element is multiplied by the standard normal distribution function at that element.
 
     Args:
         x: The input.

@@ -50,7 +50,11 @@ class Parameter(NamedTuple):
 
 
 class Optimizer(abc.ABC):
-    """The base of `SGD`, `Adam` and `AdamW`."""
+    """The base class of `SGD`, `Adam` and `AdamW`, with the methods that they share.
+
+    Create one of those with the variables to train, and call `apply` with their gradients on each
+    step.
+    """
 
     def __init__(
         self,
@@ -119,7 +123,10 @@ class Optimizer(abc.ABC):
 
     @property
     def learning_rate(self) -> Variable | Tensor:
-        """The rate that the next step will use. Assigning a number to it needs no new trace."""
+        """The learning rate of the next step.
+
+        You can assign a number to it. Traced functions use the new rate without being traced again.
+        """
         source = self._learning_rate
         if isinstance(source, Variable):
             return source
@@ -142,8 +149,9 @@ class Optimizer(abc.ABC):
     def state(self) -> dict[str, Nested]:
         """The optimizer's own variables, for `Checkpoint.save` and `Checkpoint.restore`.
 
-        They are the step, the learning rate unless it follows a schedule, and each kind of slot
-        nested as the trained variables are. The trained variables themselves are not among them.
+        These are the step count, the learning rate unless it follows a schedule, and the slots,
+        such as Adam's moving averages. Each kind of slot has the same structure as the trained
+        variables. The trained variables are not included, so save them beside this.
         """
         state: dict[str, Nested] = {"step": self.step}
         if isinstance(self._learning_rate, Variable):
@@ -154,14 +162,16 @@ class Optimizer(abc.ABC):
         return state
 
     def apply(self, gradients: Nested) -> None:
-        """Take one step, eagerly or as part of a trace.
+        """Update the variables by one step. This works eagerly and inside a traced function.
 
         Args:
-            gradients: The gradients, nested as the variables are. None leaves a variable alone.
-                A variable that is listed twice is updated once, by its first gradient.
+            gradients: The gradients, in the same structure as the variables. A variable whose
+                gradient is None is left unchanged. One that is listed twice is updated once, with
+                its first gradient.
 
         Raises:
-            InvalidArgumentError: The nesting or a shape differs, or every gradient is None.
+            InvalidArgumentError: The structure or a shape differs from that of the variables, or
+                every gradient is None.
             DTypeError: A gradient's dtype is not that of its variable.
 
         Example:

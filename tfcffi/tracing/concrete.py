@@ -11,7 +11,10 @@ from tfcffi.graph.function_call import checked_inputs
 
 
 class ConcreteFunction(Function):
-    """One trace of a Python function. It takes flat inputs, and returns nested results.
+    """One trace of a Python function, as `TracedFunction.concrete` returns it.
+
+    It is a `Function` that takes its tensors as separate arguments, and returns its results in
+    the structure that the Python function gave them.
 
     Example:
         >>> concrete = tfc.function(lambda x: {"double": x * 2}).concrete(tfc.Spec((None,)))
@@ -45,5 +48,5 @@ class ConcreteFunction(Function):
         return results[0] if structure is None else nest.pack(structure, results)
 
     def __call__(self, *inputs: Any, name: str | None = None) -> Any:
-        """Apply it in the current scope to one value for each of `inputs`."""
+        """Call the function with one value for each of its `inputs`."""
         return self.pack(self.call(checked_inputs(self, inputs), name))

@@ -25,12 +25,17 @@ class PublicDocstrings(griffe.Extension):
 
 
 def prepare_members(parent: griffe.Object) -> None:
-    """Drop the members marked `:meta private:`, and have examples rendered as doctests."""
+    """Drop the members that are not for users, and put sections in the form Griffe expects."""
     for name, member in list(parent.members.items()):
         if isinstance(member, griffe.Alias):
             continue
         if docstring := member.docstring:
             docstring.value = docstring.value.replace("\nExample:\n", "\nExamples:\n")
+            # Griffe takes whatever comes before the first colon for the type of the result.
+            docstring.value = docstring.value.replace("\nReturns:\n    ", "\nReturns:\n    : ")
             if parent.is_class and docstring.value.endswith(":meta private:"):
                 parent.del_member(name)
+            # Users do not call a constructor whose arguments are not described.
+            if "__init__" in member.members and "\nArgs:\n" not in docstring.value:
+                member.del_member("__init__")
         prepare_members(member)
