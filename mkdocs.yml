@@ -15,28 +15,28 @@ validation:
 
 nav:
   - Home: index.md
-  - Run a model: models.md
-  - Make it fast: fast-models.md
-  - Score files: scoring.md
-  - Use the command line: command-line.md
-  - Work with tensors:
-      - Tensors and ops: tensors.md
-      - Traced functions: functions.md
-      - Coming from TensorFlow: from-tensorflow.md
+  - models.md
+  - fast-models.md
+  - scoring.md
+  - command-line.md
+  - Tensors and graphs:
+      - tensors.md
+      - functions.md
+      - gradients.md
+      - graphs.md
   - Train and fine-tune:
-      - Training: training.md
-      - Fine-tuning: fine-tuning.md
-      - Datasets: data.md
-      - Gradients: gradients.md
+      - training.md
+      - fine-tuning.md
+      - data.md
   - Export and save: saving.md
+  - from-tensorflow.md
   - Devices and extensions:
-      - Contexts and the process: runtime.md
-      - Devices: devices.md
-      - Clusters: clusters.md
-      - Filesystems: filesystems.md
-      - Extensions: extending.md
-      - Graphs and sessions: graphs.md
-      - Monitoring: monitoring.md
+      - runtime.md
+      - devices.md
+      - clusters.md
+      - filesystems.md
+      - extending.md
+      - monitoring.md
   - API reference:
       - reference/index.md
       - reference/models.md
