@@ -92,11 +92,15 @@ CALLS = [
     f"ReduceDataset(numbers(), [<q(0)[0]|f()>], [], add('int64'), {_INTS}, False)",
     "RebatchDatasetV2(numbers(), q(1), c(False), ['int64'] * <1|2>, [(None,)])",
     "RebatchDatasetV2(ops.TensorDataset([q(1)], [(1,)]), q(<1|>), c(False), ['int64'], [(None,)])",
+    f"SkipDataset(numbers(), q(<2**31 - 1|2**32>)[0], {_INTS})",
+    f"ShardDataset(numbers(), q(<2**31|2**33>)[0], q(1)[0], {_INTS})",
+    "ParseSingleExample(c(''), [f()], 0, [], ['a'], [], [(None, <1|2**62>)])",
     f"ParseExampleDatasetV2(texts(), {_PARSE}, [<()|>], ['float32'], [(1,)])",
     f"ParseExampleDatasetV2(<texts|numbers>(), {_PARSE}, [()], ['float32'], [(1,)])",
 ]
 # These are checked only where the values are known before a run.
 EAGER_CALLS = [
+    "ParseExample(c([''] * <1|10**5>), c([], 'string'), [], [c('a')], [f(10**6)], [], [(10**6,)])",
     f"ShuffleDataset(numbers(), q(<10**6|2**62>)[0], 1, 1, {_INTS})",
     "SparseMatrixSparseCholesky(identity(), i(1, <0|2>), 'float32')",
     "SparseMatrixSparseCholesky(identity(), i(1, <0|1>), 'float32')",

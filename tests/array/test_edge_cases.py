@@ -71,3 +71,12 @@ def test_arguments_take_the_forms_that_numpy_allows():
 def test_using_an_unknown_size_points_to_shape(use):
     with pytest.raises(TypeError, match=r"tfcffi\.shape"):
         tfc.function(use, signature=[tfc.Spec((None,))])(tfc.ones(2))
+
+
+@pytest.mark.parametrize("upper", [False, True])
+def test_a_failed_cholesky_has_zeros_in_its_other_triangle(upper):
+    x = tfc.tensor(-np.ones((50, 4, 4)))
+    expected = np.tril(np.full(x.shape, np.nan))
+    for _ in range(5):
+        x * 7  # This leaves other values in the memory that the result will get.
+        assert_same(tfc.linalg.cholesky(x, upper=upper), expected.mT if upper else expected)

@@ -106,7 +106,10 @@ def cholesky(x: TensorLike, /, *, upper: bool = False) -> Tensor:
         >>> tfc.linalg.cholesky([[4.0, 2.0], [2.0, 2.0]]).tolist()
         [[2.0, 0.0], [1.0, 1.0]]
     """
-    return _adjoint(ops.Cholesky(_adjoint(_wide(x)))) if upper else ops.Cholesky(_wide(x))
+    if upper:
+        return _adjoint(cholesky(_adjoint(_wide(x))))
+    # When the kernel fails, it leaves the part above the diagonal uninitialised.
+    return ops.MatrixBandPart(ops.Cholesky(_wide(x)), -1, 0)
 
 
 def cross(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:

@@ -120,6 +120,13 @@ RULES: list[Rule] = [
             num_parallel_calls.at_least(1) | (num_parallel_calls.item(0) == -1)
         ),
     ),
+    # These kernels pass the number of elements to skip as a C int.
+    ("SkipDataset", "count must be below 2**31", lambda count: count.item(0) < 2**31),
+    (
+        "ShardDataset",
+        "num_shards cannot be above 2**31",
+        lambda num_shards: num_shards.item(0) <= 2**31,
+    ),
     (_PARSING, "Each key needs one dtype or shape", _keys_are_described),
     (
         _PARSING,

@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from tfcffi.core.configs import MOST_THREADS
-from tfcffi.core.shapes import MAX_ELEMENTS
+from tfcffi.core.shapes import MAX_ELEMENTS, Shape
 from tfcffi.dispatch.validation.rules import Rule
 
 _MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -19,7 +19,25 @@ def _fits(count: Any, bytes_each: int = 24) -> bool:
     return bool((count.constant <= _MEMORY // bytes_each).all())
 
 
+def _features_fit(dense_shapes: list[Shape], records: int = 1) -> bool:
+    """The parser fills its results without checking that it could allocate them."""
+    counts = (math.prod(filter(None, shape or ())) for shape in dense_shapes)
+    return sum(counts) * records <= _MEMORY // 24  # A string, the largest element, has 24 bytes.
+
+
 RULES: list[Rule] = [
+    (
+        "ParseExample* ParseSingleExample ExperimentalParseExampleDataset",
+        "This machine has too little memory for features of these shapes",
+        lambda dense_shapes: _features_fit(dense_shapes),
+    ),
+    (
+        "ParseExample ParseExampleV2",
+        "This machine has too little memory for features of these shapes",
+        lambda serialized, dense_shapes: (
+            serialized.is_symbolic or _features_fit(dense_shapes, serialized.count)
+        ),
+    ),
     (
         "Batch BatchFunction",
         _TOO_MANY_THREADS,
