@@ -1,9 +1,13 @@
-"""Finds the installed TensorFlow and OpenVINO wheels without importing them."""
+"""Finds the installed dependencies, and says how to install those that are missing.
+
+The wheels of TensorFlow and OpenVINO are found without being imported.
+"""
 
 import functools
 import importlib.util
 import os
 from pathlib import Path
+from typing import Any
 
 OVERRIDE_VARIABLE = "TFCFFI_TENSORFLOW_DIR"
 OLDEST_OPENVINO = 2650  # Release 2026.5.0, as the names of its libraries spell it.
@@ -11,6 +15,24 @@ REMEDY = (
     "Run `pip install tensorflow` (or tensorflow-cpu, 2.18 or newer), "
     f"or set {OVERRIDE_VARIABLE} to the `tensorflow` folder of an installed wheel."
 )
+
+
+def install_command(extra: str) -> str:
+    """Return the command that adds an extra.
+
+    pip takes the list of packages from the tfcffi that is installed, so this works whether that
+    came from a wheel, a checkout or a git URL.
+    """
+    return f"`pip install 'tfcffi[{extra}]'`"
+
+
+def require(module: str, extra: str = "fs") -> Any:
+    """Import an optional dependency, or say which extra installs it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        message = f"This needs {error.name}. Install it with {install_command(extra)}."
+        raise ModuleNotFoundError(message, name=error.name) from error
 
 
 @functools.cache

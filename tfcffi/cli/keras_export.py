@@ -14,7 +14,10 @@ _OLDEST_KERAS = (3, 12)
 
 def export(source: str, folder: str) -> None:
     """Load a Keras model without running any Python that it holds, and export it."""
-    keras = importlib.import_module("keras")
+    try:
+        keras = importlib.import_module("keras")
+    except ModuleNotFoundError as error:
+        raise ImportError(f"{error}; run `pip install --upgrade keras`") from None
     if tuple(map(int, re.findall(r"\d+", keras.__version__)[:2])) < _OLDEST_KERAS:
         raise ImportError(
             f"the safe mode of Keras {keras.__version__} has known holes; "

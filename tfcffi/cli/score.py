@@ -9,7 +9,7 @@ from typing import Any
 
 from tfcffi.cli import model_options
 from tfcffi.errors import InvalidArgumentError
-from tfcffi.fs.extras import require
+from tfcffi.installation import require
 from tfcffi.models.paths import as_text, error_context
 
 _OUTPUT_FORMATS = "csv", "tsv", "jsonl", "parquet"
@@ -108,7 +108,9 @@ def score(arguments: argparse.Namespace) -> None:
             f"{arguments.output} must end in .csv, .tsv, .jsonl or .parquet, or else pass "
             "--output-format"
         )
-    outputs = [sources.real_name(path) for path in (arguments.output, arguments.bad_rows) if path]
+    outputs = [
+        sources.output_identity(path) for path in (arguments.output, arguments.bad_rows) if path
+    ]
     if len(set(outputs)) < len(outputs):
         raise InvalidArgumentError("--bad-rows needs a file of its own")
     files = [

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, MutableMapping
 
 from tfcffi.errors import InternalError, OutOfRangeError
 from tfcffi.fs.expiring_cache import require_not_negative
-from tfcffi.fs.extras import require
+from tfcffi.installation import require
 
 Fetch = Callable[[int, int], bytes]
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from tfcffi.errors import InvalidArgumentError
-from tfcffi.fs.extras import require
+from tfcffi.installation import require
 
 _MISSING = object()
 

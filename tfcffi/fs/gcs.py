@@ -9,11 +9,11 @@ from tfcffi.errors import AbortedError, DataLossError, InvalidArgumentError
 from tfcffi.fs import schemes
 from tfcffi.fs.block_cache import BlockCache
 from tfcffi.fs.expiring_cache import ExpiringCache
-from tfcffi.fs.extras import require
 from tfcffi.fs.object_stores import ObjectStorage
 from tfcffi.fs.paths import parse_gcs_path
 from tfcffi.fs.readers import Reader
 from tfcffi.fs.writers import UploadWriter, Writer
+from tfcffi.installation import require
 
 _MB = 1 << 20
 

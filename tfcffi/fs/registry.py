@@ -7,11 +7,11 @@ from tfcffi.fs import schemes, wrappers
 from tfcffi.fs.archives import ArchiveStorage
 from tfcffi.fs.block_cache import BlockCache
 from tfcffi.fs.expiring_cache import ExpiringCache
-from tfcffi.fs.extras import require
 from tfcffi.fs.gcs import GCS
 from tfcffi.fs.local import LocalStorage
 from tfcffi.fs.object_stores import ObjectStorage
 from tfcffi.fs.storage import Storage
+from tfcffi.installation import require
 
 
 def _storage_for(scheme: str, filesystem: Any, *caches: Any) -> Storage:

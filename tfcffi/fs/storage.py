@@ -18,10 +18,10 @@ from tfcffi.fs.block_cache import BlockCache
 from tfcffi.fs.client import Client, request
 from tfcffi.fs.entries import Entry, entry_of
 from tfcffi.fs.expiring_cache import ExpiringCache
-from tfcffi.fs.extras import require
 from tfcffi.fs.paths import path_and_parents, translate_name
 from tfcffi.fs.readers import CHUNK_BYTES, RangeReader, Reader, changed_error
 from tfcffi.fs.writers import UploadWriter, Writer
+from tfcffi.installation import require
 
 
 class Storage:

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Callable
 from typing import Any
 
-from tfcffi.fs.extras import require
+from tfcffi.installation import require
 
 
 def protocols_of(filesystem: Any) -> tuple[str, ...]:

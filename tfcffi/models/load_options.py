@@ -6,8 +6,9 @@ import os
 from typing import Any
 
 from tfcffi.errors import InvalidArgumentError, NotFoundError
-from tfcffi.installation import openvino_library
+from tfcffi.installation import install_command, openvino_library
 
+_HOW_TO_INSTALL = f"Run {install_command('fast')}, with Python 3.11 or newer"
 ENGINES = ("tensorflow", "openvino")
 PRECISIONS = ("float32", "bfloat16")
 
@@ -49,9 +50,7 @@ class LoadOptions:
         if needs_openvino and self.engine == "tensorflow":
             raise InvalidArgumentError(f"Only OpenVINO has precision={self.precision!r}")
         if needs_openvino and openvino_library() is None:
-            raise NotFoundError(
-                "OpenVINO 2026.5 or newer is not installed. Run `pip install 'tfcffi[fast]'`"
-            )
+            raise NotFoundError(f"OpenVINO 2026.5 or newer is not installed. {_HOW_TO_INSTALL}")
         if self.timeout is not None and not self.timeout > 0:
             raise InvalidArgumentError(
                 f"A timeout is a positive number of seconds, got {self.timeout}"
@@ -64,7 +63,9 @@ class LoadOptions:
             return "optimize=True was not given"
         if self.engine == "tensorflow":
             return 'engine="tensorflow" was given'
-        return None if openvino_library() else "the extra `fast` is not installed"
+        if openvino_library() is None:
+            return f"the extra `fast` is not installed. {_HOW_TO_INSTALL}"
+        return None
 
     @property
     def timeout_ms(self) -> int:

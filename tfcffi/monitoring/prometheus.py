@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfcffi.errors import AlreadyExistsError, ClosedError
+from tfcffi.installation import require
 from tfcffi.monitoring.metric import MetricFamily, open_families
 from tfcffi.monitoring.samplers import Histogram
 
@@ -35,6 +36,9 @@ class PrometheusCollector:
         ...     registry.get_sample_value("app_hits_total")
         1
     """
+
+    def __init__(self) -> None:
+        require("prometheus_client", "prometheus")  # Fail now, and not in the first scrape.
 
     def describe(self) -> list[Any]:
         """Return no descriptions, since metrics come and go after the collector is registered."""
@@ -78,8 +82,7 @@ def _label_names(family: MetricFamily) -> list[str]:
 
 
 def _report(family: MetricFamily) -> Any:
-    from prometheus_client import core
-
+    core = require("prometheus_client.core", "prometheus")
     kinds: dict[str, Any] = {
         "Counter": core.CounterMetricFamily,
         "Sampler": core.HistogramMetricFamily,

@@ -4,6 +4,6 @@
 `scorer` runs the model on those, and `writers` writes the results.
 """
 
-from tfcffi.fs.extras import require
+from tfcffi.installation import require
 
 require("pyarrow", "tables")

@@ -54,6 +54,8 @@ def is_list(column: pa.Array) -> bool:
 
 def plain(column: pa.ChunkedArray | pa.Array) -> pa.Array:
     """Return a column as one array, without the encodings that only save space."""
+    if pa.types.is_dictionary(column.type) and column.type.value_type == pa.float16():
+        column = column.cast(pa.float16())  # pyarrow garbles these when it merges dictionaries.
     array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     if isinstance(array, pa.ExtensionArray):
         array = array.storage

@@ -8,10 +8,11 @@ import itertools
 import json
 import os
 import shutil
+import stat
 import tempfile
 import urllib.parse
 import zlib
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -20,7 +21,7 @@ from tfcffi.data.scoring import readers
 from tfcffi.data.scoring.delimited import DELIMITERS, read_delimited
 from tfcffi.data.scoring.rows import BadRow, BadRowHandler, Rows
 from tfcffi.errors import DataLossError, Error, InvalidArgumentError, NotFoundError
-from tfcffi.fs.extras import require
+from tfcffi.installation import require
 from tfcffi.models.paths import listing
 
 MAX_FILE_BYTES = 2**28
@@ -40,6 +41,7 @@ _TABLE_SUFFIXES = {
 }
 _MEDIA_SUFFIXES = "jpg", "jpeg", "png", "gif", "bmp", "webp", "wav"
 _SUFFIXES = {"json": "jsonl", "txt": "lines", **dict.fromkeys(_MEDIA_SUFFIXES, "files")}
+_STDIN, _STDOUT = 0, 1
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 # What operating systems and Spark leave in a folder, besides names that start with a dot.
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "_success", "_metadata", "_common_metadata"}
@@ -78,27 +80,40 @@ def _is_visible(path: str) -> bool:
     return not any(part.startswith((".", "~$")) or part in _CLUTTER for part in parts)
 
 
-def real_name(argument: str) -> str:
-    """Return a name that is the same for all the spellings of one file's path or URL."""
+def output_identity(argument: str) -> Hashable:
+    """Return a key that is the same for every way to name one file. "-" is standard output."""
     if argument == "-":
-        return argument
-    return _real_name(*require("fsspec", "tables").core.url_to_fs(argument))
+        return _local_identity(_STDOUT)
+    return _identity(*require("fsspec", "tables").core.url_to_fs(argument))
 
 
-def _real_name(filesystem: Any, path: str) -> str:
+def _identity(filesystem: Any, path: str) -> Hashable:
     is_local = "file" in filesystem.protocol
-    return os.path.realpath(path) if is_local else str(filesystem.unstrip_protocol(path))
+    return _local_identity(path) if is_local else str(filesystem.unstrip_protocol(path))
 
 
-def find_files(argument: str, format_: str | None, outputs: Collection[str]) -> list[InputFile]:
-    """Return the files that one argument names. `outputs` are the `real_name`s of outputs."""
+def _local_identity(file: str | int) -> Hashable:
+    """Identify a path or descriptor by its inode, since a redirection has no name to compare."""
+    with contextlib.suppress(OSError):
+        status = os.stat(file)
+        if stat.S_ISREG(status.st_mode):
+            return status.st_dev, status.st_ino
+    return file if isinstance(file, int) else os.path.realpath(file)
+
+
+def find_files(
+    argument: str, format_: str | None, outputs: Collection[Hashable]
+) -> list[InputFile]:
+    """Return the files that one argument names. None may have an identity in `outputs`."""
     if argument == "-":
+        if _local_identity(_STDIN) in outputs:
+            raise InvalidArgumentError("The file on standard input is both an input and an output")
         return [InputFile(None, "", "Standard input", format_ or "csv", argument)]
     filesystem, root = require("fsspec", "tables").core.url_to_fs(argument)
     is_local = "file" in filesystem.protocol
 
     def is_output(path: str) -> bool:
-        return _real_name(filesystem, path) in outputs
+        return _identity(filesystem, path) in outputs
 
     def name_of(path: str) -> str:
         if not is_local:
@@ -248,7 +263,7 @@ class Reader:
 
 def _open(file: InputFile) -> Any:
     if file.filesystem is None:
-        return io.FileIO(0, closefd=False)
+        return io.FileIO(_STDIN, closefd=False)
     return file.filesystem.open(file.path, "rb")
 
 

@@ -22,7 +22,7 @@ from tfcffi.data.scoring.pipeline import map_ahead
 from tfcffi.data.scoring.rows import BadRow
 from tfcffi.errors import InvalidArgumentError, NotFoundError
 from tfcffi.files import uris
-from tfcffi.fs.extras import require
+from tfcffi.installation import require
 
 # A spreadsheet evaluates text that starts with one of these, unless it is a number or a lone sign.
 # Some spreadsheets also take the full-width forms, and skip invisible characters before them.
