@@ -1,4 +1,4 @@
-"""Call ops and public methods with wrong arguments, and report what kills or hangs the process.
+"""Call ops and public functions with random arguments, and report crashes, hangs and wrong answers.
 
     python tools/fuzz.py [--seed N] [--calls N] [--extreme] [--traced] [--refusals] [TARGET ...]
 
@@ -22,7 +22,8 @@ import warnings
 from collections.abc import Callable, Generator, Iterator
 from typing import NamedTuple
 
-from fuzzing import methods, ops
+from fuzzing import arrays, methods, ops, workflows
+from fuzzing.answers import WrongAnswerError
 
 from tfcffi.dispatch.validation import checks
 
@@ -38,9 +39,13 @@ Target = tuple[Explorer, Callable[[str], object]]
 
 
 class Progress(ctypes.Structure):
-    """The count of calls and the latest call, in shared memory that survives a child's crash."""
+    """The counts of calls and the latest call, in shared memory that survives a child's crash."""
 
-    _fields_ = [("calls", ctypes.c_long), ("source", ctypes.c_char * 4000)]
+    _fields_ = [
+        ("calls", ctypes.c_long),
+        ("successes", ctypes.c_long),
+        ("source", ctypes.c_char * 4000),
+    ]
 
 
 class Finding(NamedTuple):
@@ -102,10 +107,13 @@ def make_calls(target: Target, seed: str, last: int, options: argparse.Namespace
             progress.source = source.encode(errors="replace")[: Progress.source.size]
             try:
                 run(source)
+                progress.successes += 1
                 error = None
             except Exception as raised:
                 error = raised
-                if options.refusals and is_refusal(error):
+                if isinstance(error, WrongAnswerError):
+                    print(f"\nwrong\t{str(error)!r}\t{source}", flush=True)
+                elif options.refusals and is_refusal(error):
                     print(f"\nrefused\t{str(error)!r}\t{source}", flush=True)
 
 
@@ -129,6 +137,10 @@ def fuzz(name: str, target: Target, options: argparse.Namespace) -> Iterator[Fin
     for attempt in range(MOST_FAILURES_PER_TARGET):
         seed = f"{options.seed} {name} {attempt}"
         ending, lines = in_child(lambda: make_calls(target, seed, last, options))  # noqa: B023
+        for line in lines:
+            if line.startswith("wrong\t"):
+                _, message, source = line.split("\t")
+                yield Finding("wrong", source, message)
         if not ending:
             yield from needless_refusals(target[1], lines)
             return
@@ -146,7 +158,11 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     add = parser.add_argument
-    add("targets", nargs="*", help='op or method names, or "ops", "checked" or "methods"')
+    add(
+        "targets",
+        nargs="*",
+        help="names, or the groups ops, checked, methods, arrays and workflows",
+    )
     add("--seed", type=int, default=0)
     add("--calls", type=int, default=1000, help="at most, for each target")
     add(
@@ -162,7 +178,12 @@ def main() -> None:
     add("--refusals", action="store_true", help="also report refused calls that would succeed")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", ".*multi-threaded")  # They are NumPy's, which survive a fork.
-    groups = {"ops": ops.targets(), "methods": methods.targets()}
+    groups = {
+        "ops": ops.targets(),
+        "methods": methods.targets(),
+        "arrays": arrays.targets(),
+        "workflows": workflows.targets(),
+    }
     groups["checked"] = {
         name: each for name, each in groups["ops"].items() if checks.kernel_conditions(name)
     }
@@ -174,7 +195,8 @@ def main() -> None:
         for found in fuzz(name, targets[name], options):
             failed[name] = True
             print(f"{found.ending}: {found.call}\n    {found.last_output[:200]}", flush=True)
-    print(f"{len(failed)} of {len(names)} targets failed in {progress.calls} calls:", *failed)
+    counts = f"{progress.calls} calls, of which {progress.successes} did not raise"
+    print(f"{len(failed)} of {len(names)} targets failed in {counts}:", *failed)
     sys.exit(bool(failed))
 
 

@@ -13,9 +13,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np  # noqa: F401 (the sources use it)
+import pyarrow as pa  # noqa: F401
 
 import tfcffi as tfc
 from tfcffi import ops
+from tfcffi.models.objects.functions import LoadedFunction
 from tfcffi.models.signature import Signature
 
 # These open sockets or start processes.
@@ -45,6 +47,11 @@ def traced() -> Any:
 def model() -> Any:
     tfc.SavedModel.export("model", {"serving_default": traced()})
     return tfc.SavedModel("model")
+
+
+def opened() -> Any:
+    model()
+    return tfc.load("model")
 
 
 def signature(loaded: Any) -> Any:
@@ -114,6 +121,7 @@ INSTANCES = {
     "GraphPass": ["outliving(tfc.graph_pass(lambda x: x), lambda x: x)"],
     "IndexedSlices": ["lookup_gradient()"],
     "NamedQueue": ["tfc.NamedQueue(tfc.Session(graph()), 0)"],
+    "LoadedFunction": ["signature(opened())", "orphan(lambda: signature(opened()))"],
     "Op": ["tfc.Op('AddV2')", "tfc.Op('AddN')"],
     "Operation": ["graph()['y']", "outliving(graph(), lambda x: x['y'])"],
     "Output": ["graph()['x:0']", "graph()['y:0']", "outliving(graph(), lambda x: x['y:0'])"],
@@ -155,6 +163,12 @@ INSTANCES = {
     "monitoring.Histogram": ["metric('Sampler').value"],
     "monitoring.PrometheusCollector": ["tfc.monitoring.PrometheusCollector()"],
 }
+for kind in ("SGD", "Adam", "AdamW"):
+    INSTANCES[f"optimizers.{kind}"] = [
+        f"tfc.optimizers.{kind}(tfc.Variable([1.0, 2.0]))",
+        f"tfc.optimizers.{kind}({{'x': tfc.Variable(1.0)}}, lambda step: 0.1, clip_norm=1)",
+        f"orphan(lambda: tfc.optimizers.{kind}([tfc.Variable(1.0)]))",
+    ]
 for kind in ("Counter", "Gauge", "Sampler"):
     _labelled = f"metric({kind!r}, labels=['x'])"
     INSTANCES[f"monitoring.{kind}"] = [
@@ -167,13 +181,18 @@ for kind in ("Counter", "Gauge", "Sampler"):
         f"outliving({_labelled}, lambda x: x.labels('a'))",
     ]
 # Users get these from other objects, and never name them.
-UNNAMED = {"Signature": Signature, "Traced": type(tfc.function(lambda: None))}
+UNNAMED = {
+    "LoadedFunction": LoadedFunction,
+    "Signature": Signature,
+    "Traced": type(tfc.function(lambda: None)),
+}
 VALUES = r"""
     None True 0 1 -1 3 2**31 2**70 0.5 np.nan '' 'a' 'x' 'y:0' 'y:9' 'CPU:0' 'MatMul' 'float32'
     'a\0' '\ud800' b'' b'\xff\xff' [] [0] [-1,2] [None] ['a'] [[1],[]] () {} {'x':1.0} {'x:0':[1.0]}
     [(2,2),(2,)] [1]*300 ... slice(0,9,-1) object() int np.ones(2,'f4') np.ones((2,0))
     lambda*x:x lambda*x:1/0 lambda*x:False 'model' 'saved' {'serving_default':traced()}
     graph().to_graph_def() tfc.protos.GraphDef() tfc.protos.FunctionDef() tfc.protos.ConfigProto()
+    pa.table({'x':[1.0]}) {'x':tfc.Spec(())}
 """.split()  # noqa: SIM905
 OBJECTS = [source for owner, sources in INSTANCES.items() if "." not in owner for source in sources]
 
@@ -255,7 +274,7 @@ def explore(
 
 
 def public_callables() -> Iterator[tuple[str, str]]:
-    for owner in ("", "fs", "monitoring"):
+    for owner in ("", "fft", "fs", "linalg", "monitoring", "nn", "optimizers", "random"):
         module = owner_named(owner)
         yield from ((owner, name) for name in module.__all__ if callable(getattr(module, name)))
 
@@ -267,7 +286,9 @@ def classes_without_instances() -> set[str]:
     return {
         name
         for name, each in classes.items()
-        if inspect.isclass(each) and not issubclass(each, enum.Enum)
+        if inspect.isclass(each)
+        and not issubclass(each, enum.Enum)
+        and not inspect.isabstract(each)
     }
 
 
