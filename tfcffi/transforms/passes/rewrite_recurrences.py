@@ -267,6 +267,9 @@ class _Writer:
         for item, dtype in items.items():
             inputs = [next(rest), step, self._constant(-1)]
             inside[item] = self._op("TensorListGetItem", inputs, element_dtype=dtype)
+            if self._use_xla:
+                # XLA would fuse this slice into the update of a state, and not vectorise that loop.
+                inside[item] = self._op("XlaOptimizationBarrier", [inside[item]], T=[dtype])
         for node in cell:
             node.inputs = [inside.get(edge, edge) for edge in node.inputs]
         after = {state: inside.get(edge, edge) for state, edge in recurrence.next_states.items()}
