@@ -166,10 +166,12 @@ def _gather(x: Any, arrays: dict[int, Any], are_adjacent: bool) -> Tensor:
     axes, columns = list(arrays), list(arrays.values())
     if len(axes) == 1:
         return apply_indexing_op(ops.GatherV2, x, columns[0], axes[0])
-    # Adding zeros broadcasts the arrays against each other.
-    add = functools.partial(apply_indexing_op, ops.AddV2)
-    zeros = functools.reduce(add, map(ops.ZerosLike, columns))
-    columns = [add(column, zeros) for column in columns]
+    shape = columns[0].shape
+    if shape is None or None in shape or any(column.shape != shape for column in columns):
+        # Adding zeros broadcasts the arrays against each other.
+        add = functools.partial(apply_indexing_op, ops.AddV2)
+        zeros = functools.reduce(add, map(ops.ZerosLike, columns))
+        columns = [add(column, zeros) for column in columns]
     rank, index_rank = rank_of(x), rank_of(columns[0])
     order = axes + [axis for axis in range(rank) if axis not in arrays]
     moved = x if order == sorted(order) else ops.Transpose(x, order)
