@@ -201,7 +201,7 @@ def read_tfrecords(path: str, source: str, wanted: Sequence[str]) -> Iterator[Ro
         column = pa.array(records, pa.large_binary())
         table = pa.table({"record": column})
         if is_parsed is not False and records:
-            features = _table_of([*map(_features_of, records)], names, wanted, source)
+            features = _table_of(_features_of(records, wanted, source), names, wanted, source)
             header = Header(features.column_names, source)
             # Parsing is slow, so it stops if the first chunk has no feature that is wanted.
             is_parsed = is_parsed or any(is_pattern(name) or header.find(name) for name in wanted)
@@ -213,16 +213,29 @@ def read_tfrecords(path: str, source: str, wanted: Sequence[str]) -> Iterator[Ro
         yield Rows(table, source, numbers, "record")
 
 
-def _features_of(record: bytes) -> dict[str, Any]:
+def _features_of(records: list[bytes], wanted: Sequence[str], source: str) -> list[dict[str, Any]]:
+    """Return each record's features. Reading values is slow, so unwanted features get none."""
+    maps = [*map(_feature_map, records)]
+    keys = [*map(list, maps)]
+    names = sorted(set().union(*keys))  # A map has no fixed order.
+    selected = set(Header(names, source).select(wanted))
+    objects: list[dict[str, Any]] = [
+        {
+            name: list(getattr(features[name], field).value)
+            for name in selected.intersection(own_keys)
+            if (field := features[name].WhichOneof("kind"))
+        }
+        for features, own_keys in zip(maps, keys, strict=True)
+    ]
+    objects[0] = dict.fromkeys(names) | objects[0]  # This gives the table its columns, in order.
+    return objects
+
+
+def _feature_map(record: bytes) -> Any:
     try:
-        example = protos.parse(record, "Example")
+        return protos.parse(record, "Example").features.feature
     except InvalidArgumentError:  # Records may hold anything, which the model is left to judge.
         return {}
-    return {
-        name: list(getattr(feature, field).value)
-        for name, feature in sorted(example.features.feature.items())  # A map has no fixed order.
-        if (field := feature.WhichOneof("kind"))
-    }
 
 
 def _simplified(feature: pa.ChunkedArray) -> pa.Array:
