@@ -33,6 +33,12 @@ def parts(name: str) -> dict[str, str]:
     return found
 
 
+@functools.lru_cache(maxsize=1024)
+def type_of(name: str) -> str:
+    """Return the type of device that a name gives, such as "GPU", or "" if it gives none."""
+    return parts(name).get("device", "").partition(":")[0]
+
+
 def merge(outer: str, inner: object) -> str:
     """Return the canonical name of `inner`, taking the parts that it leaves out from `outer`.
 

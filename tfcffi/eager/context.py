@@ -114,8 +114,10 @@ class Context(Closeable):
         intra_op_threads: The number of threads that one kernel may use.
         inter_op_threads: The number of threads that run a function's kernels side by side.
         placement_policy: A `PlacementPolicy`, or its name.
-        soft_placement: Use another device when the chosen one is absent or lacks the kernel.
-        config: A ConfigProto. The other arguments override its fields.
+        soft_placement: Use another device when the chosen one is absent or lacks the kernel. By
+            default it is on only if there is a GPU or another accelerator.
+        config: A ConfigProto. The other arguments override its fields. The first `gpu_options`
+            that a process gives also apply to each later context, session and model that has none.
 
     Example:
         >>> with tfc.Context(cpu_devices=2), tfc.device("CPU:1"):
@@ -163,9 +165,12 @@ class Context(Closeable):
         # is an attr of random ops, so changing it gives them fresh kernels.
         self._random_stream: object = None
         self._kernel_generation = 0
+        self._accelerator_types = frozenset(each.type for each in self._local_devices) - {"CPU"}
         self._step_resources: LiveSet[object] = LiveSet()
         self.executor = Executor(asynchronous=True) if asynchronous else None
         """Queues the ops of an asynchronous context, outside any other Executor's block."""
+        if soft_placement is None and self._accelerator_types:
+            self.soft_placement = True  # Many ops have no kernel there, as those on strings.
         _contexts.add(self)
 
     @property
@@ -402,6 +407,14 @@ class Context(Closeable):
 
     def __repr__(self) -> str:
         return f"<{'closed ' * self.closed}{'asynchronous ' * self.asynchronous}Context>"
+
+    @property
+    def accelerator_types(self) -> frozenset[str]:
+        """The types of this process's devices other than the CPU, such as "GPU".
+
+        :meta private:
+        """
+        return self._accelerator_types
 
     def live_pointer(self) -> Pointer:
         """Return the TFE_Context, or raise if it is closed or was inherited through a fork.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfcffi.capi import ffi, lib
-from tfcffi.core import dtypes, host_tensors
+from tfcffi.core import device_names, dtypes, host_tensors
 from tfcffi.core.caching import cache_put
 from tfcffi.core.conversion import PYTHON_SCALARS, Array, from_nested, to_array
 from tfcffi.core.dtypes import DType, DTypeLike, as_dtype
@@ -97,7 +97,8 @@ def tensor(
         device: The device to put the tensor on. The default is that of the enclosing
             `tfcffi.device` block.
         copy: True copies an array's memory, False shares it, and None shares it if possible.
-            Sharing needs a C-contiguous array in native byte order, aligned to 64 bytes.
+            Sharing needs a C-contiguous array in native byte order, aligned to 64 bytes, and a
+            context that has no GPU.
 
     Returns:
         The tensor, in the current context.
@@ -114,9 +115,21 @@ def tensor(
     context = settings.context or default_context()
     dtype = None if dtype is None else as_dtype(dtype)
     result = _convert(context, value, dtype, copy)
-    if device is not None or settings.device:
-        result = result.to("" if device is None else device)
+    if device is not None:
+        result = result.to(device)
+    elif settings.device and not stays_on_host(result.dtype, settings.device, context):
+        result = result.to("")
     return result  # type: ignore[no-any-return]
+
+
+def stays_on_host(dtype: DType, device: str, context: Context) -> bool:
+    """Return whether a new tensor in the block of this device belongs in host memory instead.
+
+    An accelerator cannot hold strings, and its kernels take shapes and other int32 values from the
+    host. Each use of such a value would otherwise wait for the device to copy it back.
+    """
+    is_host_dtype = dtype is dtypes.string or dtype is dtypes.int32
+    return is_host_dtype and device_names.type_of(device) in context.accelerator_types
 
 
 def asarray(
@@ -155,6 +168,9 @@ def _convert(context: Context, value: Any, dtype: DType | None, copy: bool | Non
     could_share = array.size and dtype.is_numeric
     if could_share and array is not value and not np.may_share_memory(array, value):
         obstacle = f"the value is not an array of {dtype} in native byte order"
+    elif could_share and context.accelerator_types:
+        # The runtime keeps the copy that it makes for a device, so later writes would not show.
+        obstacle = f"the context has a {min(context.accelerator_types)}, which would keep a copy"
     if obstacle is None:
         return from_host_tensor(host_tensors.sharing(array, dtype), context)
     if copy is None:

@@ -34,7 +34,7 @@ def rewritten(typed: TypedOp, context: Context) -> str | None:
 
 def is_used(context: Context, name: str = "MatMul") -> bool:
     """Return whether the runtime gives this op to oneDNN on every device of the context."""
-    if context.connection or any(device.type != "CPU" for device in context.devices()):
+    if context.connection or context.accelerator_types:
         return False
     if name not in _observed:
         _observed[name] = _is_rewritten(name, context)

@@ -137,8 +137,10 @@ class EagerScope(Scope):
             made = creation.constant(self.context(), value, dtype)
             return made.alias(context.dispatch_key(made.dtype)).depend_on([made])
         made = creation.constant(context, value, dtype)
-        if self.settings.device and context.placement_policy is not PlacementPolicy.SILENT:
-            return made.copy_to_device(self.settings.device, self)
+        device = self.settings.device
+        needs_copy = device and context.placement_policy is not PlacementPolicy.SILENT
+        if needs_copy and not creation.stays_on_host(made.dtype, device, context):
+            return made.copy_to_device(device, self)
         return made
 
     def transfer(self, value: Any, device: str) -> Any:

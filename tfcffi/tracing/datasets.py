@@ -5,6 +5,7 @@ from typing import Any
 
 from tfcffi import ops
 from tfcffi.core import dtypes
+from tfcffi.dispatch.placement import device
 from tfcffi.dispatch.scope import current_scope
 from tfcffi.eager.tensor import Tensor
 from tfcffi.errors import DTypeError, InvalidArgumentError, OutOfRangeError
@@ -65,7 +66,8 @@ def iterate(dataset: Tensor, specs: Sequence[Spec] | None = None) -> Iterator[An
         )
     specs = element_specs(dataset) if specs is None else specs
     parts = tuple([each.dtype for each in specs]), tuple([each.shape for each in specs])
-    with dataset.context.as_default():
+    # An iterator on a GPU would take the dataset's elements for tensors in the GPU's memory.
+    with dataset.context.as_default(), device(dataset.backing_device):
         start_epoch(dataset)
         iterator = ops.AnonymousIteratorV3(*parts)
         ops.MakeIterator(dataset, iterator)

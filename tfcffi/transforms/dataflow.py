@@ -96,6 +96,10 @@ class Node:
         """Set some attrs, and perhaps the op, and keep the other attrs."""
         self.become(op or self.op, self.inputs, **{**self.definition.attr, **values})
 
+    def place(self, device: str) -> None:
+        """Ask for the op to run on this device."""
+        self.definition = _definition(self.op, dict(self.definition.attr), device)
+
     def derive(self, op: str, inputs: Iterable[Edge], /, **values: Any) -> Edge:
         """Return the first output of a new node, which is named after this one and beside it."""
         definition = _definition(op, values, self.definition.device)

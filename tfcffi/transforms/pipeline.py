@@ -27,6 +27,7 @@ from tfcffi.transforms.passes.gelus import fuse_gelus, standardize_gelus
 from tfcffi.transforms.passes.guard_convolutions import guard_convolutions
 from tfcffi.transforms.passes.guard_softmaxes import guard_softmaxes
 from tfcffi.transforms.passes.inline_calls import inline_calls
+from tfcffi.transforms.passes.keep_checks_on_host import keep_checks_on_host
 from tfcffi.transforms.passes.keep_negative_zeros import keep_negative_zeros
 from tfcffi.transforms.passes.layer_norms import fuse_layer_norms, standardize_layer_norms
 from tfcffi.transforms.passes.lower_einsums import lower_einsums
@@ -100,6 +101,8 @@ class Pipeline:
         if uses_onednn:
             cache_weights(graph)
         keep_negative_zeros(graph)
+        if "InvertPermutation" in ops and self._context.accelerator_types:
+            keep_checks_on_host(graph)
         self._optimize_callees(graph)
         mend_compiled_ops(graph, library)
         check_compiled_calls(graph, library)
@@ -137,9 +140,14 @@ class Pipeline:
         """The target may be asynchronous or remote, and it would keep the kernels for good."""
         return self._own_context
 
+    @property
+    def _context(self) -> Context:
+        """A context with the devices that the graphs will run on."""
+        return self._target or self._own_context
+
     @functools.cached_property
     def _uses_onednn(self) -> bool:
-        return onednn.is_used(self._target or self._own_context)
+        return onednn.is_used(self._context)
 
     def close(self) -> None:
         """Free the context in which constants were folded."""

@@ -1,13 +1,16 @@
 """Convolutions and pooling."""
 
+import contextlib
 from typing import Any
 
 from tfcffi import ops
 from tfcffi.autodiff.recorded_ops import INPUTS, OUTPUT_SHAPES, OUTPUTS, SHAPES, ForwardOp
 from tfcffi.autodiff.registry import rule
 from tfcffi.autodiff.rule_helpers import concat_shapes, product, shape_of, static_shape, sum_widened
-from tfcffi.core import dtypes
+from tfcffi.core import device_names, dtypes
 from tfcffi.dispatch.op import Op
+from tfcffi.dispatch.placement import device
+from tfcffi.dispatch.scope import current_scope
 from tfcffi.dispatch.values import as_value
 from tfcffi.eager import onednn
 from tfcffi.eager.context import current_context
@@ -22,13 +25,21 @@ _DEPTHWISE = tuple(
 )
 
 
+def _placed_on() -> str:
+    """Return the type of device that the enclosing `device` block names, if it names one."""
+    return device_names.type_of(current_scope().settings.device)
+
+
+def _uses_cudnn() -> bool:
+    return "GPU" in current_context().accelerator_types and _placed_on() in ("", "GPU")
+
+
 def _has_full_kernels(dtype: dtypes.DType, padding: bytes) -> bool:
     """Whether the backward kernels take dilations and groups, as oneDNN's and cuDNN's do."""
-    context = current_context()
-    if any(each.type == "GPU" for each in context.devices()):
+    if dtype.is_floating and _uses_cudnn():
         return True
     suits_onednn = dtype is dtypes.float32 and padding != b"EXPLICIT"
-    return suits_onednn and onednn.rewritten(_MATMUL, context) is not None
+    return suits_onednn and onednn.rewritten(_MATMUL, current_context()) is not None
 
 
 class _Convolution:
@@ -47,16 +58,21 @@ class _Convolution:
 
     def _groups(self, x: Any, kernel: Any) -> int:
         """Return how many groups of channels have to be differentiated one at a time."""
+        groups = self._count_groups(x, kernel)
+        return 1 if groups == 1 or _has_full_kernels(x.dtype, self._padding) else groups
+
+    def _count_groups(self, x: Any, kernel: Any) -> int:
         shapes = static_shape(x), static_shape(kernel)
         if self._is_depthwise or None in shapes:
             return 1
         channels, per_group = shapes[0][self._channel_axis], shapes[1][-2]
-        is_grouped = channels and per_group and channels != per_group
-        return (
-            channels // per_group
-            if is_grouped and not _has_full_kernels(x.dtype, self._padding)
-            else 1
-        )
+        return channels // per_group if channels and per_group else 1
+
+    def _placement(self, x: Any, kernel: Any) -> contextlib.AbstractContextManager[None]:
+        """Keep an op that needs cuDNN on a GPU, since its trace may be called in a CPU's block."""
+        is_plain = max(self._rates) == 1 and self._count_groups(x, kernel) == 1
+        needs_pin = not (is_plain or _placed_on()) and _uses_cudnn()
+        return device("GPU") if needs_pin else contextlib.nullcontext()
 
     def _by_group(self, gradient: Any, groups: int, x: Any, kernel: Any, dy: Any) -> list[Any]:
         axes = (self._channel_axis, x), (-1, kernel), (self._channel_axis, dy)
@@ -85,14 +101,16 @@ class _Convolution:
             starts, shape, rates = taps
             kernel = ops.StridedSliceGrad(shape, starts, shape, rates, kernel)
             return self._of_input(shape_of(x), kernel, dy, **self._undilated())
-        return self._of_input(shape_of(x), kernel, dy, **self._window)
+        with self._placement(x, kernel):
+            return self._of_input(shape_of(x), kernel, dy, **self._window)
 
     def by_filter(self, x: Any, kernel: Any, dy: Any) -> Any:
         if (groups := self._groups(x, kernel)) > 1:
             return ops.ConcatV2(self._by_group(self.by_filter, groups, x, kernel, dy), -1)
         if taps := self._dilated_taps(kernel):
             return ops.StridedSlice(self._of_filter(x, taps[1], dy, **self._undilated()), *taps)
-        return self._of_filter(x, shape_of(kernel), dy, **self._window)
+        with self._placement(x, kernel):
+            return self._of_filter(x, shape_of(kernel), dy, **self._window)
 
 
 def _convolutions(family: tuple[str, ...]) -> None:

@@ -22,10 +22,11 @@ class InputInfo:
     symbolic values instead.
     """
 
-    __slots__ = ("given", "shape")
+    __slots__ = ("_constant", "given", "shape")
 
     def __init__(self, given: Any) -> None:
         self.given = given
+        self._constant: Any = None
         self.shape: Any = given.shape if isinstance(given, Operand) else _shape_of(given)
 
     @property
@@ -64,6 +65,11 @@ class InputInfo:
     @property
     def constant(self) -> Any:
         """The same as `values`, but never symbolic, for a rule that a run should not check."""
+        if self._constant is None:  # Each read of a tensor on a GPU waits for that device.
+            self._constant = self._read_elements()
+        return self._constant
+
+    def _read_elements(self) -> Any:
         leaves = FlattenedList(self.given).leaves
         if not all(_is_readable(leaf) for leaf in leaves if isinstance(leaf, Operand)):
             raise NotKnownYet
