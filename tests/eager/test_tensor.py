@@ -162,6 +162,7 @@ def test_conversions_that_keep_the_value_are_made(value, dtype, expected):
         (2, "bool"),
         (1j, "float32"),
         (2**63, None),
+        (np.array([2.0**64], np.float32), "uint64"),
         ("1", "int32"),
         (1, "string"),
         ([1, "a"], None),

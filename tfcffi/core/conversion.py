@@ -146,6 +146,9 @@ def _convert(array: Array, source: DType, target: DType) -> Array:
             changed = (
                 converted.astype(np.int8) if converted.dtype.isbuiltin == 2 else converted
             ) != array
+            if array.dtype.kind == "f" and converted.itemsize == 8:
+                # On Arm the cast saturates, and the limit rounds to the float that overflowed.
+                changed |= converted == np.iinfo(converted.dtype).max
     _refuse_changed(array, changed, target)
     return converted
 
