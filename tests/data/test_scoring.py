@@ -239,6 +239,16 @@ def test_blank_lines_count_except_at_the_end(score):
     assert "no rows" in score("\n", "-s echo -o out.parquet", "in.jsonl", fails=True)
 
 
+@pytest.mark.parametrize("piece", [4, 5, 100])
+def test_an_empty_line_is_an_empty_cell_in_a_file_of_one_column(score, monkeypatch, piece):
+    monkeypatch.setattr("tfcffi.data.scoring.delimited.MAX_ROW_LENGTH", piece)
+    table = "x\r\n1\r\n\r\n\r\n3\r\n\r\n\r\n"
+    assert score(table, "-s pooled --fetch y --missing 7") == '"y"\n1\n7\n7\n3\n'
+    assert "row 3: column 'x' is empty" in score(table, "-s pooled --fetch y", fails=True)
+    assert score('raw\n\na\n""\n\n', "-s echo") == '"same"\n""\n"a"\n""\n'
+    assert score("raw\n\n", "-s echo") == '"same"\n'
+
+
 def test_text_cannot_become_a_formula_but_numbers_stay(score):
     unsafe, safe = (
         ["=1+1", " @a", "-1+2", "+cmd|x", "-E1", "\xa0=a", "\uff1da"],

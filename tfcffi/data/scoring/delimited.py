@@ -112,7 +112,7 @@ def _read_rows(
     names = [name.strip() for name in layout.names]
     payload = names[0] if len(names) == 1 else None
     rest, rows_before, is_empty = "", layout.rows_before, True
-    for piece in itertools.chain(pieces, ["\n"]):
+    for piece in _with_one_final_newline(pieces):
         table, misfits, rest = _parse(rest + piece, layout)
         numbers = np.arange(1, len(table) + len(misfits) + 1) + rows_before
         for row in misfits:
@@ -125,7 +125,8 @@ def _read_rows(
         numbers = np.delete(numbers, [row.number - 1 for row in misfits])
         if is_spaced:
             table = pa.table([*map(pc.ascii_ltrim_whitespace, table.columns)], table.column_names)
-        if (is_blank := _blank_rows(table)).any():
+        # With one column, an empty line is how a spreadsheet writes an empty cell.
+        if len(names) > 1 and (is_blank := _blank_rows(table)).any():
             table, numbers = table.filter(~is_blank), numbers[~is_blank]
         if len(table) or is_empty:
             is_empty = False
@@ -137,6 +138,20 @@ def _read_rows(
             )
     if rest:
         raise InvalidArgumentError(f"{source}, row {rows_before + 1}: a quote is never closed")
+
+
+def _with_one_final_newline(pieces: Iterator[str]) -> Iterator[str]:
+    """Leave out the empty lines at the end of the text, and end its last line if it has one."""
+    held: list[str] = []
+    has_text = False
+    for piece in pieces:
+        if text := piece.rstrip("\r\n"):
+            yield from held
+            yield text
+            held, has_text = [], True
+        if newlines := piece[len(text) :]:
+            held.append(newlines)
+    yield "\n" if has_text else ""
 
 
 def _parse(text: str, layout: _Layout) -> tuple[pa.Table, list[Any], str]:
@@ -165,21 +180,13 @@ def _parse(text: str, layout: _Layout) -> tuple[pa.Table, list[Any], str]:
             ignore_empty_lines=False,
             invalid_row_handler=note_misfit,
         ),
-        # With one column, null marks a blank line, and "" in quotes is an empty value.
-        pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.string()),
-            null_values=[""],
-            strings_can_be_null=len(names) == 1,
-            quoted_strings_can_be_null=False,
-        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
     )
     return table, misfits[:-1], misfits[-1].text.removesuffix(ending) + held
 
 
 def _blank_rows(table: pa.Table) -> Any:
     """Return a mask of the rows that have nothing in any cell."""
-    if table.num_columns == 1:
-        return table[0].is_null().to_numpy()
     is_blank = np.ones(len(table), bool)
     for column in table.columns:
         is_blank &= pc.binary_length(pc.utf8_trim_whitespace(column)).to_numpy() == 0
