@@ -8,7 +8,7 @@ import fsspec
 import numpy as np
 import pandas as pd
 import pytest
-from support import assert_same
+from support import assert_same, run_python
 
 import tfcffi as tfc
 from tfcffi import Dataset, errors, ops
@@ -177,6 +177,55 @@ def test_a_cache_is_filled_by_a_whole_epoch_only(tmp_path):
     cached = numbers(5).cache()
     next(iter(cached))
     assert items(cached) == [0, 1, 2, 3, 4]
+
+
+def test_a_cache_on_disk_is_not_used_by_a_pipeline_that_gives_other_elements(tmp_path):
+    def cached(data):
+        return items(data.cache(tmp_path / "cache"))
+
+    for values in ([1, 2], [1, 3], [1, 2, 3], [b"ab", b"c"], [b"a", b"bc"]):
+        assert cached(Dataset.from_slices(values)) == values
+    assert cached(numbers(3).map(lambda x: x * 2)) == [0, 2, 4]
+    assert cached(numbers(3).map(lambda x: x * 3)) == [0, 3, 6]
+    assert cached(numbers(3).map(lambda x: x - 3)) == [-3, -2, -1]
+    assert cached(numbers(3).map(lambda x: 3 - x)) == [3, 2, 1]
+
+    scale, table = tfc.Variable(np.int64(0)), ops.MutableHashTableV2(tfc.int64, tfc.int64)
+    for n in (4, 5):
+        scale.assign(n)
+        ops.LookupTableInsertV2(table, np.int64([1]), np.int64([n]))
+        (tmp_path / "lines").write_text("a" * n)
+        source = Dataset.from_slices(np.int64([1]))
+        times_n = tfc.function(lambda x, n=n: x * n)
+        assert cached(source.map(lambda x, call=times_n: call(x))) == [n]
+        assert cached(source.map(lambda x: x * scale)) == [n]
+        assert cached(source.map(lambda x: ops.LookupTableFindV2(table, x, x))) == [n]
+        lines = source.zip(Dataset.from_lines(tmp_path / "lines")).map(lambda _, line: line)
+        assert cached(lines) == [b"a" * n]
+
+
+@pytest.mark.slow
+def test_a_cache_on_disk_is_used_by_the_same_pipeline_in_another_process(tmp_path):
+    (tmp_path / "words").write_text("a\nb\nc\n")
+    double = tfc.function(lambda x: {"y": x * 2}, signature=[tfc.Spec(())])
+    tfc.SavedModel.export(tmp_path / "model", double)
+    code = """
+        for _ in range({}):  # This changes the generated names of what follows.
+            tfc.load("model").signatures["serving_default"](tfc.function(lambda: 1.0)())
+        double = tfc.load("model").signatures["serving_default"]
+        scale, table = tfc.Variable(2.0), ops.HashTableV2(tfc.string, tfc.float32)
+        ops.LookupTableImportV2(table, list("abcdefgh"), tfc.arange(8.0))
+
+        def noisy(word):
+            x = ops.LookupTableFindV2(table, word, 0.0) * scale + tfc.random.normal(())
+            return tfc.cond(x > 0, lambda: double(x)["y"], lambda: x)
+
+        data = tfc.Dataset.from_lines("words").shuffle(3).map(noisy, parallel=True)
+        print([x.item() for x in data.cache("cache")])
+    """
+    first, second = (run_python(code.format(count), cwd=tmp_path).stdout for count in (0, 2))
+    assert first == second
+    assert len(list(tmp_path.glob("cache-*.index"))) == 1
 
 
 def test_files_are_matched_in_order_and_decompressed(tmp_path):

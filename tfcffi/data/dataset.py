@@ -14,7 +14,7 @@ import numpy as np
 
 from tfcffi import files, ops, protos
 from tfcffi.core import dtypes, shapes
-from tfcffi.data import parsing, seeding, truncation
+from tfcffi.data import fingerprints, parsing, seeding, truncation
 from tfcffi.dispatch.values import as_value
 from tfcffi.eager.tensor import Tensor
 from tfcffi.errors import DTypeError, InvalidArgumentError, NotFoundError
@@ -71,6 +71,8 @@ class Dataset:
         self._has_work_to_tune = True
         # Advice on the stages' likely mistakes, which the runtime's errors do not give.
         self._hints: frozenset[str] = frozenset()
+        # The files that the sources matched. A cache on disk is stale once one of them changes.
+        self._source_files: tuple[bytes, ...] = ()
 
     @property
     def element_spec(self) -> Any:
@@ -125,7 +127,7 @@ class Dataset:
             >>> [text.item() for text in tfc.Dataset.from_files("*.note").map(ops.ReadFile)]
             [b'hello']
         """
-        return Dataset.from_slices(_matching_files(paths))
+        return _file_names(_matching_files(paths))
 
     @staticmethod
     def from_lines(paths: Paths, *, compression: str | None = None) -> Dataset:
@@ -406,14 +408,16 @@ class Dataset:
         zipped = Dataset(ops.ZipDataset(variants, *_types_and_shapes(spec)), spec)
         zipped._has_work_to_tune = any(dataset._has_work_to_tune for dataset in datasets)
         zipped._hints = self._hints.union(*[other._hints for other in others])
+        zipped._source_files = sum([dataset._source_files for dataset in datasets], ())
         return zipped
 
     def cache(self, path: AnyPath | None = None) -> Dataset:
         """Keep the elements of the first whole epoch, so that later ones need not compute them.
 
         Args:
-            path: The prefix of the files to keep them in. Files that are there already are used as
-                they are. By default the elements are kept in memory.
+            path: The start of the names of the files in which to store them. By default the
+                elements are kept in memory. The names end in a hash of the pipeline, its data and
+                the sizes and times of its source files, so only the same pipeline reuses them.
 
         Returns:
             A dataset of the same elements.
@@ -424,8 +428,10 @@ class Dataset:
             >>> [x.item() for x in cached] == [x.item() for x in cached]
             True
         """
-        prefix = b"" if path is None else os.fsencode(uris.as_str(path))
-        return self._apply(ops.CacheDatasetV2, prefix, ops.DummyMemoryCache())
+        prefix = ""
+        if path is not None and (prefix := uris.as_str(path)):
+            prefix += f"-{fingerprints.fingerprint(self.variant, self._source_files)}"
+        return self._apply(ops.CacheDatasetV2, os.fsencode(prefix), ops.DummyMemoryCache())
 
     def prefetch(self, count: int | None = None) -> Dataset:
         """Prepare the next elements on another thread while the current one is in use.
@@ -500,7 +506,7 @@ class Dataset:
         spec = self.element_spec if spec is None else spec
         dataset = Dataset(op(self.variant, *arguments, *_types_and_shapes(spec)), spec)
         dataset._has_work_to_tune = self._has_work_to_tune or adds_work
-        dataset._hints = self._hints
+        dataset._hints, dataset._source_files = self._hints, self._source_files
         return dataset
 
     def _trace(self, function: Callable[..., Any]) -> ConcreteFunction:
@@ -589,6 +595,12 @@ def _matching_files(paths: Paths) -> list[bytes]:
     return found
 
 
+def _file_names(names: list[bytes]) -> Dataset:
+    dataset = Dataset.from_slices(names)
+    dataset._source_files = tuple(names)
+    return dataset
+
+
 def _compression_type(name: str, compression: str | None) -> str:
     if compression is None:
         return "GZIP" if name.lower().endswith(".gz") else ""
@@ -613,7 +625,7 @@ def _read_files(paths: Paths, compression: str | None, has_records: bool) -> Dat
         return cond(has_bom, lambda: _without_bom(lines).variant, lambda: lines.variant)
 
     # Each file is checked while the one before it is being read.
-    checked = Dataset.from_slices(names).map(lambda name: (*check(name, kind, has_records),))
+    checked = _file_names(names).map(lambda name: (*check(name, kind, has_records),))
     reader = checked._trace(read)
     return checked.prefetch(1)._apply(ops.FlatMapDataset, reader.captures, reader, spec=_STRING)
 
