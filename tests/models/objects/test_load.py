@@ -10,10 +10,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import assert_same
+from support import assert_same, growth_mib
 
 import tfcffi as tfc
 from tfcffi import errors, ops
+from tfcffi.models import export_origins
 
 pytestmark = pytest.mark.slow
 X = np.array([[1.0, 1.0]], "f4")
@@ -211,6 +212,25 @@ def test_dropping_a_model_frees_it_without_the_collector(models):
         assert handle() is None
     finally:
         gc.enable()
+
+
+def test_dropping_a_model_frees_a_resource_that_the_runtime_keeps_by_name(tmp_path):
+    create = tfc.function(lambda: ops.FIFOQueueV2([tfc.float32], shared_name="held")).concrete()
+    queue = create()
+    export_origins.mark_resource(queue, create, None)
+
+    @tfc.function(signature=[tfc.Spec(None)])
+    def hold(x):
+        ops.QueueEnqueueV2(queue, [x + 1])
+        return {"size": ops.QueueSizeV2(queue)}
+
+    path, four_mib = tfc.SavedModel.export(tmp_path / "model", hold), tfc.ones(2**20)
+
+    def load_and_fill():
+        signature = tfc.load(path).signatures["serving_default"]
+        assert [signature(four_mib)["size"].item() for _ in range(2)] == [1, 2]
+
+    assert growth_mib(load_and_fill, 20) < 60
 
 
 def test_it_loads_into_the_current_context(models):

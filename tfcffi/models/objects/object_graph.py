@@ -13,6 +13,7 @@ from tfcffi.dispatch.scope import current_scope
 from tfcffi.dispatch.traits import Trait, traits_of
 from tfcffi.eager import resources
 from tfcffi.eager.creation import tensor
+from tfcffi.eager.resource_deleter import ResourceDeleter
 from tfcffi.eager.tensor import Tensor
 from tfcffi.eager.variable import Variable
 from tfcffi.errors import DataLossError
@@ -243,6 +244,9 @@ class _Reviver:
         handle = _run_unnamed(*self._reader.build(create))[0]
         op = getattr(handle, "origin", (None,))[0]
         is_table = op and "value_dtype" in op.attrs
+        has_deleter = any(isinstance(each, ResourceDeleter) for each in handle.dependencies)
+        if not (is_table or has_deleter):  # The runtime keeps it by a name that is this load's own.
+            handle.depend_on([ResourceDeleter(handle, current_scope(), None, None)])
         resource: Any = Table() if is_table else LoadedObject()
         resource.resource_handle = handle
         self._add(object_id, resource, handle)
