@@ -78,7 +78,7 @@ class Methods(Operand):
         order = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes or None
         rank = self.ndim
         if order is None:
-            order = ops.Range(ops.Rank(self) - 1, -1, -1) if rank is None else range(rank)[::-1]
+            order = ops.Range(ops.Rank(self) - 1, -1, -1) if rank is None else [*range(rank)][::-1]
         return ops.Transpose(self, order)
 
     def reshape(self, *shape: Any) -> Tensor:
