@@ -238,3 +238,11 @@ def test_a_window_may_hold_nothing_but_padding(export, pads, padding, is_offload
 
     report = assert_same(export(network, tfc.Spec((1, 1, 1, 8))), x=np.ones((1, 1, 1, 8), "f4"))
     assert ("compiled and checked" in report) == is_offloaded
+
+
+@pytest.mark.parametrize(("weight", "value"), [(1e25, 1e15), (1e30, 1e9)])
+def test_an_overflow_inside_a_region_gives_nan(export, weight, value):
+    large, signs = np.full((64, 64), weight, "f4"), np.ones((64, 64), "f4")
+    signs[::2] = -1
+    path = export(lambda x: {"y": ops.Relu(ops.Relu(x @ large) @ signs)}, tfc.Spec((None, 64)))
+    assert np.isnan(SavedModel(path, optimize=True)(np.full((1, 64), value, "f4"))["y"]).all()

@@ -12,6 +12,7 @@ from support import run_python
 
 import tfcffi as tfc
 from tfcffi import SavedModel, errors, ops, protos
+from tfcffi.session.call import Call
 
 pytestmark = pytest.mark.slow
 
@@ -321,3 +322,20 @@ def test_nothing_is_sent_printed_or_written_and_openvinos_python_is_not_imported
     result = run_python(code, cwd=home, returncode=-31)
     assert (result.stdout, result.stderr) == ("survived\n", "")
     assert not any(home.iterdir())
+
+
+def test_closing_cancels_a_call_that_fell_back_to_the_runtime(heavy, monkeypatch):
+    path, x = heavy
+    model, started, run = SavedModel(path, optimize=True), threading.Event(), Call.__call__
+    model(x)
+
+    def announced(*arguments):
+        started.set()
+        return run(*arguments)
+
+    monkeypatch.setattr(Call, "__call__", announced)
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        call = pool.submit(model, x * np.nan)
+        assert started.wait(120)
+        model.close()
+        assert isinstance(call.exception(), errors.CancelledError | errors.ClosedError)

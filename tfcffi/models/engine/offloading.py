@@ -70,6 +70,7 @@ def offload(
         )
         definition = RegionGraph(subgraph, config, versions)
         plan.regions[name] = Region(interface, plan.engine, lambda: definition)
+        plan.on_close.append(definition.close)
         op_counts[name] = collections.Counter(node.op for node in body.nodes() if node.inputs)
         return region_node(plan.regions[name], inputs, session)
 

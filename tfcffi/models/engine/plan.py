@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from tfcffi.graph.spec import Spec
@@ -27,12 +27,14 @@ class EnginePlan:
         regions: Each region, by name.
         wirings: For each signature that is one region, by key, how to call that region.
         report: Lines that say what runs where.
+        on_close: What cancels the runs that regions have left to the runtime.
     """
 
     engine: Engine
     regions: dict[str, Region] = dataclasses.field(default_factory=dict)
     wirings: dict[str, Wiring] = dataclasses.field(default_factory=dict)
     report: list[str] = dataclasses.field(default_factory=list)
+    on_close: list[Callable[[], None]] = dataclasses.field(default_factory=list)
 
     def direct_call(self, key: str, inputs: Sequence[Spec]) -> DirectCall | None:
         """Return a call of a signature with all its inputs in this order, if it is one region."""
@@ -74,3 +76,5 @@ class EnginePlan:
         """Cancel the calls in progress, and free the regions."""
         for region in self.regions.values():
             region.close()
+        while self.on_close:
+            self.on_close.pop()()

@@ -31,6 +31,7 @@ MOST_STATIC_VARIANTS = 4
 _TOLERANCES = {"float32": 1e-3, "bfloat16": 0.2}
 _LEAST_TOLERANCE = 1e-6
 _MOST_CHECKED_SHAPES = 4096
+_LARGEST_INPUT = 2.0**32  # The shim leaves a call with a larger value to the runtime.
 
 Shapes = tuple[tuple[int | None, ...], ...]
 ShapeValues = tuple[tuple[int, bytes], ...]
@@ -225,12 +226,33 @@ class Region:
             return _Variant(None, f"on the runtime, because OpenVINO failed: {error}")
         if not self._agrees(actual, expected):
             return _Variant(None, "on the runtime, because OpenVINO disagreed on sample inputs")
+        if self._hides_overflow(model, samples):
+            return _Variant(
+                None, "on the runtime, because OpenVINO hid an overflow on large inputs"
+            )
         if engine.cache:
             try:
                 engine.cache.write(entry, model.export())
             except (OSError, EngineError) as error:
                 return _Variant(model, f"compiled and checked, but not cached: {error}")
         return _Variant(model, "compiled and checked")
+
+    def _hides_overflow(self, model: CompiledModel, samples: Sequence[Array]) -> bool:
+        """Return whether the largest inputs that OpenVINO gets overflow without its showing that.
+
+        Many of its ops lose NaN, and checking between them would undo their fusion.
+        """
+        extremes = [
+            np.asarray((2 * each - 1) * _LARGEST_INPUT, each.dtype)
+            if each.dtype.kind == "f"
+            else each
+            for each in samples
+        ]
+        if model.run(extremes) is None:
+            return False
+        expected = self._expected(extremes) or ()
+        self.definition().release_memory()
+        return not all(np.isfinite(array).all() for array in expected)
 
     def describe_variants(self) -> list[str]:
         """Return a line for each set of shapes that has been compiled."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from tfcffi.core.conversion import Array
 from tfcffi.core.memory import release_free_memory
 from tfcffi.dispatch import scope
 from tfcffi.eager.scope import outermost
+from tfcffi.errors import ClosedError
 from tfcffi.graph.graph import Graph
 from tfcffi.models.engine.region import Shapes, ShapeValues
 from tfcffi.ovapi.compiled_model import input_name, output_name
@@ -38,7 +40,9 @@ class RegionGraph:
 
     def __init__(self, subgraph: Subgraph, config: bytes, versions: Any) -> None:
         self._subgraph, self._config, self._versions = subgraph, config, versions
-        self._calls: dict[float | None, tuple[Call, list[Array]]] = {}
+        self._calls: dict[float | None, tuple[Session, Call, list[Array]]] = {}
+        # A run keeps its session, even after `release_memory` has dropped that from `_calls`.
+        self._sessions, self._is_closed = weakref.WeakSet[Session](), False
         self._lock = threading.RLock()
 
     def graph_def(self, input_shapes: Shapes, constants: ShapeValues) -> Iterator[bytes]:
@@ -56,9 +60,19 @@ class RegionGraph:
     def run(self, arrays: Sequence[Array], timeout: float | None = None) -> list[Array]:
         """Run the region on the runtime."""
         with self._lock:
+            if self._is_closed:
+                raise ClosedError("This SavedModel is closed")
             prepared = self._calls.get(timeout) or self._prepare(timeout)
-            call, weights = self._calls[timeout] = prepared
+            session, call, weights = self._calls[timeout] = prepared
+            self._sessions.add(session)
         return call(*arrays, *weights)
+
+    def close(self) -> None:
+        """Cancel the runs in progress, and refuse new ones."""
+        with self._lock:
+            self._is_closed, self._calls, sessions = True, {}, [*self._sessions]
+        for session in sessions:
+            session.close()
 
     def release_memory(self) -> None:
         """Give back the memory that a run or a compilation has used for copies of the weights."""
@@ -66,7 +80,7 @@ class RegionGraph:
         values = (node.value for node in self._subgraph.body.nodes())
         release_free_memory(sum(value.nbytes for value in values if value is not None))
 
-    def _prepare(self, timeout: float | None) -> tuple[Call, list[Array]]:
+    def _prepare(self, timeout: float | None) -> tuple[Session, Call, list[Array]]:
         """Make a session that is fed the weights, so that it keeps no copy of them."""
         body, weights = self._copy(), []
         for node in body.nodes():
@@ -87,7 +101,7 @@ class RegionGraph:
         feeds = [graph[f"{input_name(index)}:0"] for index in range(len(body.arguments))]
         fetches = [graph[f"{output_name(index)}:0"] for index in range(len(body.outputs))]
         session = Session(graph, config=self._config or None)
-        return session.prepare(fetches, feeds, timeout=timeout), weights
+        return session, session.prepare(fetches, feeds, timeout=timeout), weights
 
     def _copy(self) -> Dataflow:
         body, copies = self._subgraph.body, dict[Node, Node]()

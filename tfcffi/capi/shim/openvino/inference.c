@@ -15,7 +15,7 @@ bool tfcffi_copy(void *target, const void *source, size_t size, bool is_float) {
         return true;
     }
     /* Without its sign, a float's bits order as its magnitude does, with NaN above infinity. */
-    const int32_t largest = (127 + 60) << 23;
+    const int32_t largest = (127 + 32) << 23;
     int32_t excess = 0;
     for (size_t offset = 0; offset < size; offset += sizeof(int32_t)) {
         int32_t bits;

@@ -18,7 +18,7 @@ typedef struct {
 /* Results beside those of ov_status_e, whose failures are negative. */
 enum { TFCFFI_OUT_OF_RANGE = 1, TFCFFI_TIMED_OUT = 2 };
 
-/* Copies bytes. Returns false if they are floats of which one is NaN, infinite or above 2^60. */
+/* Copies bytes. Returns false if they are floats of which one is NaN, infinite or above 2^32. */
 bool tfcffi_copy(void *target, const void *source, size_t size, bool is_float);
 /* Copies the inputs from `arrays`, infers, and copies the outputs to the rest of `arrays`. */
 int tfcffi_infer(const tfcffi_inference *inference, void **arrays, int64_t timeout_ms);
