@@ -1,5 +1,6 @@
 """Gradients in and across traces, conditionals, loops and graphs."""
 
+import functools
 import gc
 import weakref
 
@@ -351,3 +352,64 @@ def test_a_loop_may_call_a_function_whose_loop_reads_a_variable():
             y = sixth_power(tfc.tensor(1.0))
         slope = inner.gradient(y, w)
     assert (slope.item(), outer.gradient(slope, w).item()) == (6 * 2**5, 30 * 2**4)
+
+
+BRANCHES = {
+    "reductions": (lambda x, w: (x * x).sum(0), lambda x, w: (x @ w).mean(0)),
+    "slices": (lambda x, w: tfc.concat([x, x])[::2] * x, lambda x, w: x.reshape(-1).reshape(-1, 3)),
+    "lookups": (lambda x, w: x * w[x.argmax(1)] ** 2, lambda x, w: x + w[0]),
+    "nested": (
+        lambda x, w: tfc.cond(x.sum() > 0, lambda: (x @ w).mean(0), lambda: x.sum(0)) * x,
+        lambda x, w: x * x.mean(),
+    ),
+}
+
+
+def gradients_of_a_cond(forward, weights, is_tape_inside):
+    """Return a function of `x` and a predicate, of which XLA compiles all or the forward pass."""
+    specs = [tfc.Spec((None, 3)), tfc.Spec((), "bool")]
+    compiled = functools.partial(tfc.function, signature=specs, jit_compile=True)
+
+    def differentiate(function, x, predicate):
+        with tfc.GradientTape() as tape:
+            tape.watch(x)
+            y = function(x, predicate)
+        return y, *tape.gradient(y, [x, weights], unconnected_gradients="zero")
+
+    if is_tape_inside is None:
+        return functools.partial(differentiate, forward)
+    if is_tape_inside:
+        return compiled(lambda x, predicate: differentiate(forward, x, predicate))
+    return functools.partial(differentiate, compiled(forward))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_tape_inside", [True, False])
+@pytest.mark.parametrize("name", BRANCHES)
+def test_a_compiled_cond_with_unknown_sizes_has_a_gradient(name, is_tape_inside):
+    random = np.random.default_rng(0)
+    x, weights = tfc.tensor(random.random((2, 3), "f4")), tfc.Variable(random.random((3, 3), "f4"))
+
+    def forward(x, predicate):
+        return tfc.cond(predicate, *(functools.partial(f, x, weights) for f in BRANCHES[name]))
+
+    compiled, eager = (gradients_of_a_cond(forward, weights, way) for way in (is_tape_inside, None))
+    for predicate in tfc.tensor(True), tfc.tensor(False):
+        for actual, expected in zip(compiled(x, predicate), eager(x, predicate), strict=True):
+            assert_same(actual, expected, rtol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_tape_inside", [True, False])
+def test_a_compiled_conds_gradient_sees_the_state_that_its_branch_saw(is_tape_inside):
+    scale, x = tfc.Variable(2.0), tfc.ones((5, 3))
+
+    def forward(x, predicate):
+        y = tfc.cond(predicate, lambda: tfc.nn.dropout(x, 0.5) * scale, lambda: x * x.shape[1])
+        scale.assign_add(1.0)
+        return y
+
+    compiled = gradients_of_a_cond(forward, scale, is_tape_inside)
+    for predicate in True, False:
+        y, by_x, _ = compiled(x, tfc.tensor(predicate))
+        assert_same(by_x, y)

@@ -22,19 +22,26 @@ from tfcffi.errors import UnimplementedError
 from tfcffi.graph.function import Function
 from tfcffi.graph.spec import Spec
 from tfcffi.tracing.control_flow import cond
+from tfcffi.tracing.trace import Trace
 
 _splits: weakref.WeakKeyDictionary[Function, dict[Any, Split]] = weakref.WeakKeyDictionary()
 
 
-def split(function: Function, tracked: Sequence[bool], is_compiled: bool = False) -> Split:
+def split(
+    function: Function, tracked: Sequence[bool], is_compiled: bool = False, is_branch: bool = False
+) -> Split:
     """Return the Split of a function for the `tracked` inputs, cached for the function's life."""
     cache = _splits.setdefault(function, {})
-    key = registry.revision, is_compiled, *tracked
+    graph = getattr(current_scope(), "graph", None)
+    is_in_xla = isinstance(graph, Trace) and graph.is_compiled
+    key = registry.revision, is_compiled, is_in_xla, is_branch and is_in_xla, *tracked
     if key not in cache:
         # XLA cannot compile the stacks of a loop, as it needs a bound on the number of iterations.
         can_compile = Trait.LOOPS not in traits_of_any(function.op_types)
         is_compiled = can_compile and (is_compiled or function.is_compiled)
-        cache[key] = Split(function, tracked, is_compiled, apply_differentiably)
+        cache[key] = Split(
+            function, tracked, is_compiled, apply_differentiably, is_branch and is_in_xla
+        )
     return cache[key]
 
 
@@ -119,7 +126,9 @@ class _Conditional:
         attrs = op.attrs
         branches = attrs.get("branches") or [attrs["then_branch"], attrs["else_branch"]]
         self._choose: Any = _by_index if "branches" in attrs else _by_truth
-        self._splits = [split(_function_named(op, each.name), tracked[1:]) for each in branches]
+        self._splits = [
+            split(_function_named(op, each.name), tracked[1:], is_branch=True) for each in branches
+        ]
         self._count = len(attrs["Tout"])
         self._extras: list[Spec] = []
         self._places = []

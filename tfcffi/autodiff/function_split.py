@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 from tfcffi import ops
 from tfcffi.autodiff.backward import backpropagate, path
 from tfcffi.autodiff.observed_scope import ObservedScope
+from tfcffi.autodiff.recomputation import recomputed, values_to_save
 from tfcffi.autodiff.recorded_ops import ForwardOp, RecordedOp, Rule, ShapeOnly, TrackedValue
 from tfcffi.autodiff.recorder import FunctionApplier, Recorder
 from tfcffi.autodiff.registry import NoGradientError
+from tfcffi.autodiff.rule_helpers import is_known
 from tfcffi.autodiff.v1_control_flow import replay_around_control_flow
 from tfcffi.core import dtypes
 from tfcffi.dispatch.scope import current_scope, using
@@ -70,6 +72,8 @@ class Split:
     So the backward functions run no op again, and see variables as they were. A position counts
     through the inputs and then through the outputs of `forward`. `kept` lists the positions that
     rules read, and `returned_handles` maps each output that is an input's handle to that input.
+
+    With `is_xla_branch`, values are computed again if an input has an unknown size, as XLA requires.
     """
 
     def __init__(
@@ -78,7 +82,11 @@ class Split:
         tracked: Sequence[bool],
         is_compiled: bool,
         apply_function: FunctionApplier,
+        is_xla_branch: bool = False,
     ) -> None:
+        self._recomputes = is_xla_branch and not all(
+            is_known(x.shape) for x in function.body.inputs
+        )
         self._apply_function = apply_function
         self._name, self._is_compiled = function.name.removeprefix("__traced_"), is_compiled
         self._backwards: dict[Any, Backward] = {}
@@ -105,21 +113,23 @@ class Split:
             for position, source in enumerate(map(skip_identities, outputs))
             if source.dtype is dtypes.resource and source.operation.type == "Placeholder"
         }
-        kept: dict[int, None] = {}
+        self._read: list[Output] = []
         for record in self._path:
             if "_gradient_op_type" in record.op.attrs and not record.op.functions:
                 record.rule = Rule(_refuse_override)
             for item in (*record.inputs, *record.outputs):
                 value = item.sizes if type(item) is ShapeOnly else item
-                if value is None or value.operation.type == "Const":
-                    continue
-                if value.dtype is dtypes.resource and skip_identities(value) in self._positions:
-                    # A loop returns the handles that it took, and an outer loop cannot stack them.
-                    self._positions[value] = self._positions[skip_identities(value)]
-                if value not in self._positions:
-                    self._positions[value] = len(inputs) + len(outputs)
-                    outputs.append(value)
-                kept[self._positions[value]] = None
+                if value is not None and value.operation.type != "Const":
+                    self._read.append(value)
+        kept: dict[int, None] = {}
+        for value in values_to_save(self._read) if self._recomputes else self._read:
+            if value.dtype is dtypes.resource and skip_identities(value) in self._positions:
+                # A loop returns the handles that it took, and an outer loop cannot stack them.
+                self._positions[value] = self._positions[skip_identities(value)]
+            if value not in self._positions:
+                self._positions[value] = len(inputs) + len(outputs)
+                outputs.append(value)
+            kept[self._positions[value]] = None
         self.kept = list(kept)
         self.specs: list[Spec] = [each.spec for each in (*inputs, *outputs)]
         self._ends = [recorder.nodes.get(id(each)) for each in outputs]
@@ -160,6 +170,14 @@ class Split:
         ]
         uses: dict[int, Output] = {}
 
+        def saved(value: Output) -> Output:
+            position = self._positions[value]
+            if position not in uses:
+                uses[position] = graph.argument(self.specs[position])
+            return uses[position]
+
+        copies = graph.run(recomputed, self._read, saved) if self._recomputes else {}
+
         def substitute(item: Any) -> Any:
             if type(item) is ShapeOnly:
                 return ShapeOnly(item.dtype, item.shape, substitute(item.sizes))
@@ -167,10 +185,7 @@ class Split:
                 return None
             if item.operation.type == "Const":
                 return as_value(item.constant_value(), item.dtype)
-            position = self._positions[item]
-            if position not in uses:
-                uses[position] = graph.argument(self.specs[position])
-            return uses[position]
+            return copies[item] if self._recomputes else saved(item)
 
         starts = [
             node if needed else None for node, needed in zip(self._starts, needs, strict=True)

@@ -99,7 +99,7 @@ class Trace(Graph):
         self.outer_scope: scope.Scope | None = scope.current_scope()
         outer = getattr(self.outer_scope, "graph", None)
         self._is_in_graph: bool = outer._is_in_graph if isinstance(outer, Trace) else bool(outer)
-        self._is_compiled: bool = jit_compile or (isinstance(outer, Trace) and outer._is_compiled)
+        self.is_compiled: bool = jit_compile or (isinstance(outer, Trace) and outer.is_compiled)
         self._builder = _TraceScope(self, self.outer_scope.settings._replace(device=""))
         self._arguments: list[Output] = []
         self._placeholders: set[Operation] = set()
@@ -190,7 +190,7 @@ class Trace(Graph):
     def replaces(self, op: Op) -> bool:
         """Return whether to offer `op` to `replacement_for`."""
         # A plain Graph cannot capture the variable that seeding takes.
-        can_seed = self._is_compiled and not self._is_in_graph
+        can_seed = self.is_compiled and not self._is_in_graph
         return op.name in ROW_UPDATES or (can_seed and op.name in STATELESS)
 
     def replacement_for(self, op: Op, inputs: Sequence[Any]) -> Any:
