@@ -147,3 +147,20 @@ def test_a_reseeded_function_keeps_its_captures_and_its_own_seeds():
         tfc.set_seed(None)
     assert not first[0].any() and second[0].all()
     assert first[1].tolist() == second[1].tolist()
+
+
+@pytest.mark.parametrize("prefetches", [False, True])
+def test_overlapping_iterators_get_the_numbers_that_they_would_get_in_turn(prefetches):
+    def two_epochs(overlap):
+        tfc.set_seed(0)
+        data = mapped(numbers(20), lambda i: uniform(), tfc.Spec((), tfc.int64))
+        data = ops.PrefetchDataset(data, 3, [tfc.float32], [None]) if prefetches else data
+        iterators = tfc.iterate(data), tfc.iterate(data)
+        return np.array([*zip(*(iterators if overlap else map(list, iterators)), strict=True)])
+
+    try:
+        overlapping, in_turn = two_epochs(True), two_epochs(False)
+    finally:
+        tfc.set_seed(None)
+    np.testing.assert_array_equal(overlapping, in_turn)
+    assert len(np.unique(overlapping)) == overlapping.size

@@ -1,6 +1,6 @@
 """Iterating over a dataset that `ops.*Dataset` built."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tfcffi import ops
@@ -10,7 +10,7 @@ from tfcffi.dispatch.scope import current_scope
 from tfcffi.eager.tensor import Tensor
 from tfcffi.errors import DTypeError, InvalidArgumentError, OutOfRangeError
 from tfcffi.graph.spec import Spec
-from tfcffi.tracing.reseeding import start_epoch
+from tfcffi.tracing.reseeding import seed_assignments
 
 _READING_RECORDS = ("TFRecordDataset", "TextLineDataset", "FixedLengthRecordDataset")
 
@@ -68,15 +68,24 @@ def iterate(dataset: Tensor, specs: Sequence[Spec] | None = None) -> Iterator[An
     parts = tuple([each.dtype for each in specs]), tuple([each.shape for each in specs])
     # An iterator on a GPU would take the dataset's elements for tensors in the GPU's memory.
     with dataset.context.as_default(), device(dataset.backing_device):
-        start_epoch(dataset)
+        assignments = seed_assignments(dataset)
         iterator = ops.AnonymousIteratorV3(*parts)
         ops.MakeIterator(dataset, iterator)
-    return _elements(dataset, iterator, parts)
+    return _elements(dataset, iterator, parts, assignments)
 
 
-def _elements(dataset: Tensor, iterator: Tensor, parts: tuple[Any, Any]) -> Iterator[Any]:
+def _elements(
+    dataset: Tensor,
+    iterator: Tensor,
+    parts: tuple[Any, Any],
+    assignments: list[Callable[[], object]],
+) -> Iterator[Any]:
     """Yield the elements. Holding `dataset` keeps its functions and resources alive."""
-    while (element := _next_element(iterator, parts)) is not None:
+    while True:
+        for assign in assignments:
+            assign()
+        if (element := _next_element(iterator, parts)) is None:
+            return
         yield element[0] if len(element) == 1 else tuple(element)
 
 

@@ -2,12 +2,14 @@
 
 The runtime makes new kernels for each iterator, and a seeded kernel always starts from the same
 state. So a dataset gets a copy of each such function in which the random ops are stateless. Each
-call seeds them from a seeded kernel and from a variable, which `start_epoch` sets.
+call seeds them from a seeded kernel and from the iterator's seed. An iterator puts that in a
+variable before it asks for an element, and the copy keeps the first value that it reads there.
 """
 
+import functools
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfcffi import ops
@@ -15,6 +17,7 @@ from tfcffi.core import dtypes
 from tfcffi.dispatch import seeds
 from tfcffi.dispatch.op import Op
 from tfcffi.dispatch.scope import current_scope
+from tfcffi.dispatch.values import as_value
 from tfcffi.eager.tensor import Tensor
 from tfcffi.tracing.concrete import ConcreteFunction
 from tfcffi.tracing.stateless_ops import STATELESS, apply_stateless
@@ -22,7 +25,7 @@ from tfcffi.tracing.trace import Trace
 
 # The attr `_reseeded` marks the ops that a copy adds itself, which it must not replace again.
 _DRAW_SEED = Op("RandomUniformInt", Tout=dtypes.int64, _reseeded=True)
-
+_SEED_TABLE = Op("MutableHashTableV2", key_dtype=dtypes.int64, value_dtype=dtypes.int64)
 
 # The variable of each copied function. It lives as long as the datasets that use the copy.
 _epoch_seeds: weakref.WeakKeyDictionary[Any, Tensor] = weakref.WeakKeyDictionary()
@@ -44,6 +47,9 @@ class _StatelessCopy(Trace):
         is_random = any(map(_is_seeded, op.functions)) or (op.name in STATELESS and not has_seed)
         return is_random and "_reseeded" not in op.attrs
 
+    def node_op_for(self, op: Op) -> Op:
+        return op if op is _SEED_TABLE else super().node_op_for(op)
+
     def replacement_for(self, op: Op, inputs: Sequence[Any]) -> Any:
         typed = op.typed(tuple([value.dtype for value in inputs]))
         if function := op.schema.function:
@@ -52,8 +58,19 @@ class _StatelessCopy(Trace):
             copy = _with_stateless_functions(op, self._variable).with_attrs(_reseeded=True)
             return current_scope().apply(copy, inputs)
         of_call = _DRAW_SEED([2], 0, 2**62)
-        seed = of_call ^ ops.ReadVariableOp(self._variable(), dtypes.int64)
-        return apply_stateless(op, inputs, seed)
+        return apply_stateless(op, inputs, of_call ^ self._iterator_seed)
+
+    @functools.cached_property
+    def _iterator_seed(self) -> Any:
+        """A prefetching iterator runs on while others write the variable, so it needs its own copy.
+
+        A table without a name belongs to its kernel, and so to one iterator.
+        """
+        table, keys = _SEED_TABLE(), ops.Const([0, 1], dtypes.int64)
+        latest = ops.ReadVariableOp(self._variable(), dtypes.int64)
+        seed = ops.EnsureShape(ops.LookupTableFindV2(table, keys, latest), [2])
+        ops.LookupTableInsertV2(table, keys, seed)
+        return seed
 
 
 def _stateless_copy(function: ConcreteFunction, variable: Op) -> ConcreteFunction:
@@ -79,26 +96,33 @@ def _with_stateless_functions(op: Op, variable: Op) -> Op:
 
 
 def reseed_each_epoch(op: Op) -> Op:
-    """Return a dataset op whose seeded functions draw new numbers after each `start_epoch`."""
+    """Return a dataset op whose seeded functions draw new numbers for each iterator."""
     handle = ops.VarHandleOp(dtypes.int64, (2,))
-    _assign_new_seed(handle)
+    ops.AssignVariableOp(handle, _new_seed())
     # The copies find the variable by name, since a capture would change their signatures.
     copy = _with_stateless_functions(op, handle.origin[0])
     _epoch_seeds.update({each: handle for each in copy.functions if each not in op.functions})
     return copy
 
 
-def _assign_new_seed(handle: Tensor) -> None:
+def _new_seed() -> Sequence[int]:
     seed = seeds.next_seeds()
-    ops.AssignVariableOp(handle, seed if any(seed) else [int.from_bytes(os.urandom(7), "big"), 0])
+    return seed if any(seed) else (int.from_bytes(os.urandom(7), "big"), 0)
 
 
-def start_epoch(dataset: Tensor) -> None:
-    """Reseed the functions of a dataset, and those of the datasets that it reads."""
+def seed_assignments(dataset: Tensor) -> list[Callable[[], object]]:
+    """Draw a new iterator's seeds for the functions of a dataset and of those that it reads.
+
+    Returns:
+        What that iterator must call before it asks for each element.
+    """
     pending = [dataset]
+    assignments: list[Callable[[], object]] = []
     while pending and _epoch_seeds:
         op, inputs = getattr(pending.pop(), "origin", (None, ()))
         pending += [value for value in inputs if value.dtype is dtypes.variant]
         for function in op.functions if op else ():
             if (handle := _epoch_seeds.get(function)) is not None:
-                _assign_new_seed(handle)
+                seed = as_value(_new_seed(), dtypes.int64, like=handle)
+                assignments.append(functools.partial(ops.AssignVariableOp, handle, seed))
+    return assignments
