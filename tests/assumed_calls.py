@@ -100,6 +100,9 @@ CALLS = [
 ]
 # These are checked only where the values are known before a run.
 EAGER_CALLS = [
+    "MapDataset(numbers(), [], function('int64'), [<'int64'|'string'>], [()])",
+    "TakeDataset(numbers(), q(1)[0], [<'int64'|'string'>], [()])",
+    "ZipDataset([numbers()] * 2, ['int64', <'int64'|'string'>], [(), ()])",
     "ParseExample(c([''] * <1|10**5>), c([], 'string'), [], [c('a')], [f(10**6)], [], [(10**6,)])",
     f"ShuffleDataset(numbers(), q(<10**6|2**62>)[0], 1, 1, {_INTS})",
     "SparseMatrixSparseCholesky(identity(), i(1, <0|2>), 'float32')",

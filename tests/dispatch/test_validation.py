@@ -149,3 +149,26 @@ def test_each_component_of_a_parallel_tensor_is_checked():
                     ops.RFFT(np.ones(2, "f4"), length)
         """
     )
+
+
+@pytest.mark.slow
+def test_a_gradient_of_another_dtype_or_size_is_not_decoded():
+    run_python(
+        """
+        encoded = ops.RaggedTensorToVariant([np.int64([0, 2, 3])], np.float32([1, 2, 3]), True)
+        for size, dtype in (3, "float64"), (300_000, "float32"), (1, "float32"):
+            try:
+                ops.RaggedTensorToVariantGradient(encoded, [0, 2, 3], [size], dtype).numpy()
+            except tfc.errors.Error:
+                continue
+            raise AssertionError((size, dtype))
+        """
+    )
+
+
+def test_a_graph_refuses_a_pooling_sequence_that_is_one_too_short():
+    x, y = np.ones((1, 4, 4, 1), "f4"), np.ones((1, 2, 2, 1), "f4")
+    gradient = tfc.function(lambda edges: ops.FractionalMaxPoolGrad(x, y, y, edges, edges))
+    assert gradient(np.int64([0, 2, 4])).sum() == 4
+    with pytest.raises(tfc.errors.InvalidArgumentError, match="must have the shape that pooling"):
+        gradient(np.int64([0, 2]))

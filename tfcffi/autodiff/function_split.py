@@ -73,7 +73,7 @@ class Split:
     through the inputs and then through the outputs of `forward`. `kept` lists the positions that
     rules read, and `returned_handles` maps each output that is an input's handle to that input.
 
-    With `is_xla_branch`, values are computed again if an input has an unknown size, as XLA requires.
+    With `is_xla_branch`, values are computed again if an input has an unknown size.
     """
 
     def __init__(

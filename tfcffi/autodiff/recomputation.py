@@ -20,8 +20,8 @@ from tfcffi.tracing.stateless_ops import STATELESS
 
 def _is_saved(operation: Operation) -> bool:
     op = operation.op
-    is_stateful = op.schema.is_stateful or any(each.schema.is_stateful for each in op.functions)
-    return is_stateful or operation.type == "Placeholder"
+    calls_stateful = any(getattr(each, "is_stateful", True) for each in op.functions)
+    return op.schema.is_stateful or calls_stateful or operation.type == "Placeholder"
 
 
 def _needs_sizes(value: Output) -> bool:

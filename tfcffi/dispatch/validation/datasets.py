@@ -9,6 +9,13 @@ from tfcffi.core import dtypes
 from tfcffi.dispatch.validation.rules import Rule
 
 _REDUCER = "reducer must take two scalars for each input, and give one"
+_RESULTS = "output_types must be the dtypes of the elements that the function gives"
+_KEEPING_DTYPES = (
+    "AssertCardinalityDataset *BatchDatasetV2 BatchDataset CacheDataset* ConcatenateDataset "
+    "FilterDataset *IgnoreErrorsDataset ModelDataset OptionsDataset PaddedBatchDataset "
+    "ParallelBatchDataset PrefetchDataset RepeatDataset ShardDataset Shuffle* SkipDataset "
+    "*SlidingWindowDataset TakeDataset *TakeWhileDataset *UnbatchDataset *UniqueDataset"
+)
 _PARSING = "*ParseExampleDataset ParseExampleDatasetV2"
 
 
@@ -69,6 +76,26 @@ def _takes_elements(op: Any, f: Any, input_dataset: Any, use_inter_op_parallelis
     )
 
 
+def _declares_results(op: Any, f: Any, output_types: Sequence[Any]) -> bool:
+    """Later stages and their rules trust this, and some kernels abort on a wrong one."""
+    return all([x.dtype for x in each.outputs] == [*output_types] for each in _schemas(op, f))
+
+
+def _declares_next_results(op: Any, next_func: Any, output_types: Sequence[Any]) -> bool:
+    return _declares_results(op, next_func, output_types)
+
+
+def _declares_scanned(
+    op: Any, f: Any, initial_state: list[Any], output_types: Sequence[Any]
+) -> bool:
+    return _declares_results(op, f, [*(each.dtype for each in initial_state), *output_types])
+
+
+def _declares_zipped(input_datasets: list[Any], output_types: Sequence[Any]) -> bool:
+    known = [each.element_dtypes for each in input_datasets]
+    return not all(known) or [dtype for each in known for dtype in each] == [*output_types]
+
+
 def _takes_args(op: Any, function: Any, args: list[Any]) -> bool:
     given = [each.dtype for each in args]
     return all([x.dtype for x in each.inputs] == given for each in _schemas(op, function))
@@ -126,6 +153,21 @@ RULES: list[Rule] = [
         "ShardDataset",
         "num_shards cannot be above 2**31",
         lambda num_shards: num_shards.item(0) <= 2**31,
+    ),
+    (
+        "MapDataset ExperimentalMapDataset ParallelMapDataset* *MapAndBatchDataset",
+        _RESULTS,
+        _declares_results,
+    ),
+    ("GeneratorDataset", _RESULTS, _declares_next_results),
+    ("*ScanDataset", _RESULTS, _declares_scanned),
+    ("ZipDataset", "output_types must be those of input_datasets", _declares_zipped),
+    (
+        _KEEPING_DTYPES,
+        "output_types must be those of input_dataset",
+        lambda input_dataset, output_types: (
+            [*input_dataset.element_dtypes] in ([], [*output_types])
+        ),
     ),
     (_PARSING, "Each key needs one dtype or shape", _keys_are_described),
     (

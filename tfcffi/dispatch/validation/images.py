@@ -65,9 +65,8 @@ def _pooling_fits(
     fits = [orig_output.size(axis) == out_backprop.size(axis) for axis in range(4)]
     fits += [orig_output.size(axis) == orig_input.size(axis) for axis in (0, 3)]
     for axis, edges in (1, row_pooling_sequence), (2, col_pooling_sequence):
-        # Shape inference makes these one shorter than FractionalMaxPool does.
-        spare = edges.count - orig_output.size(axis)
-        fits.append((spare == 1) | ((spare == 0) & edges.is_symbolic))
+        # Shape inference makes these one shorter than FractionalMaxPool does, so count the values.
+        fits.append((edges.values >= 0).sum() == orig_output.size(axis) + 1)
     return every(fits)
 
 
