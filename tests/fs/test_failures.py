@@ -292,3 +292,34 @@ def test_a_fork_and_an_exit_leave_open_writers_alone(tmp_path):
         cwd=ROOT / "tests",
     )
     assert {each.name: each.read_text() for each in tmp_path.iterdir()} == {"closed": "once"}
+
+
+@pytest.mark.slow
+def test_write_file_keeps_a_local_file_when_the_disk_fills(tmp_path):
+    run_python(
+        """
+        import os, resource, signal
+        specs = [tfc.Spec((), "string")] * 2
+        traced = tfc.function(ops.WriteFile, signature=specs)
+
+        def exported(path, contents):
+            ops.WriteFile(path, contents)
+            return path
+
+        tfc.SavedModel.export("model", tfc.function(exported, signature=specs))
+        assert b"Tfcffi" not in open("model/saved_model.pb", "rb").read()
+        model = tfc.SavedModel("model")
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        for write in ops.WriteFile, traced, lambda path, text: model(path=path, contents=text):
+            write("new/deep/file", "old")
+            try:
+                write("new/deep/file", "x" * 5000)
+            except OSError:
+                assert open("new/deep/file").read() == "old"
+            else:
+                raise AssertionError("The write succeeded")
+            assert os.listdir("new/deep") == ["file"]
+        """,
+        cwd=tmp_path,
+    )

@@ -67,7 +67,7 @@ _TABLE = {
     Trait.NEEDS_OTHER_TASKS: "Collective* *Nccl* *Recv RemoteCall",
     Trait.TAKES_ITEM: "QueueDequeue* *TakeGradient",
     Trait.USES_FILES: (
-        "ReadFile WriteFile *MatchingFiles* Save SaveV2 SaveSlices Restore RestoreV2 RestoreSlice "
+        "ReadFile *WriteFile *MatchingFiles* Save SaveV2 SaveSlices Restore RestoreV2 RestoreSlice "
         "MergeV2Checkpoints *FromTextFile* ImmutableConst *SummaryWriter *SummaryFileWriter"
     ),
     Trait.READS_FILES_STATELESSLY: "MatchingFiles ReadFile",

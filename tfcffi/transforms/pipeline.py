@@ -36,6 +36,7 @@ from tfcffi.transforms.passes.merge_tensordots import merge_tensordots
 from tfcffi.transforms.passes.remove_identities import remove_identities
 from tfcffi.transforms.passes.rewrite_recurrences import rewrite_recurrences
 from tfcffi.transforms.passes.separate_pads import separate_pads
+from tfcffi.transforms.passes.write_atomically import write_atomically
 from tfcffi.transforms.shape_inference import StaticShapes
 
 _FUSABLE = frozenset({"Conv2D", "DepthwiseConv2dNative", "MatMul", "Mean", "Sigmoid"})
@@ -101,6 +102,8 @@ class Pipeline:
         if uses_onednn:
             cache_weights(graph)
         keep_negative_zeros(graph)
+        if self._target is None or self._target.connection is None:
+            write_atomically(graph)
         if "InvertPermutation" in ops and self._context.accelerator_types:
             keep_checks_on_host(graph)
         self._optimize_callees(graph)

@@ -10,7 +10,7 @@ from typing import Any
 from tfcffi import files
 from tfcffi.capi.library import release
 from tfcffi.core import dtypes, host_tensors, shapes
-from tfcffi.dispatch import seeds
+from tfcffi.dispatch import file_writes, seeds
 from tfcffi.dispatch.handles import creation_attrs
 from tfcffi.dispatch.scope import current_scope
 from tfcffi.dispatch.traits import Trait, matches, patterns_of
@@ -202,7 +202,26 @@ def _split_for_each_variant(op: Any, inputs: Sequence[Any], apply: Apply) -> Any
     start = call("SelectV2", call("Size", given, dtypes.int64) == count + 1, count + 1, 0)
     inner = call("ConcatV2", [even, given], 0)[start + 1 : start + count]
     splits = call("ConcatV2", [[0], call("Minimum", call("Maximum", inner, 0), rows), rows], 0)
-    return apply(op, [variants, splits[: count + 1], inputs[2]])
+    return _decode_each_variant(op, [variants, splits[: count + 1], shape], apply)
+
+
+def _decode_each_variant(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
+    """The kernel joins the variants' values unchecked, whereas it only hands on those of one.
+
+    A graph does not know how many variants there will be.
+    """
+    variants, splits, shape = inputs
+    if not splits.has_value:
+        return apply(op, inputs)
+    call, flat = variants.apply_op, variants.reshape(-1)
+    sizes = shape.tolist()[1:]
+    parts = [
+        apply(op, [flat[i : i + 1], as_value([0, rows], dtypes.int64), [rows, *sizes]])
+        for i, rows in enumerate((splits[1:] - splits[:-1]).tolist())
+    ]
+    values = [call("Reshape", part, [-1]) for part in parts]
+    nothing = as_value([], op.attrs["Tvalues"])  # ConcatV2 needs two inputs.
+    return call("Reshape", call("ConcatV2", [*values, nothing, nothing], 0), shape)
 
 
 def _refuse_on_cpu(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
@@ -221,6 +240,7 @@ _GUARDS: dict[str, Guard] = {
     "DepthwiseConv2dNativeBackpropFilter": _sum_over_empty_batch,
     "MaxPoolGrad MaxPool3DGrad": _avoid_onednn_if_maybe_empty,
     "InplaceAdd InplaceSub InplaceUpdate _ParallelConcatUpdate": _copy_first_input,
+    "WriteFile": file_writes.write_atomically,
     "DatasetToTFRecord ExperimentalDatasetToTFRecord": files.apply_and_close,
     **({"Transpose ConjugateTranspose": _wrap_negative_axes} if release() < (2, 20) else {}),
     "Conv3DBackpropInputV2 StatefulRandomBinomial": _sizes_as_int32,
