@@ -40,6 +40,11 @@ def set_seed(seed: int | None) -> None:
         listener()
 
 
+def is_set() -> bool:
+    """Return whether `set_seed` is in effect."""
+    return _seed is not None
+
+
 def _seeds_for(stream: object) -> tuple[int, int]:
     digest = hashlib.sha256(repr((_seed, stream)).encode()).digest()
     return int.from_bytes(digest[:7], "big") + 1, int.from_bytes(digest[7:14], "big")

@@ -81,13 +81,17 @@ def _stateless_copy(function: ConcreteFunction, variable: Op) -> ConcreteFunctio
 
 def _with_stateless_functions(op: Op, variable: Op) -> Op:
     """Return `op` with a stateless copy of each seeded function in its attrs."""
+    return with_copied_functions(op, lambda f: _stateless_copy(f, variable) if _is_seeded(f) else f)
+
+
+def with_copied_functions(op: Op, copy_of: Callable[[Any], Any]) -> Op:
+    """Return `op` with `copy_of(function)` in the place of each function in its attrs."""
     functions: dict[str, Any] = {function.name: function for function in op.functions}
 
     def copied(attr: Any) -> Any:
         if isinstance(attr, list):
             return [*map(copied, attr)]
-        function = functions[attr.name]
-        return _stateless_copy(function, variable) if _is_seeded(function) else function
+        return copy_of(functions[attr.name])
 
     names = [name for name, attr in op.schema.attr_defs.items() if "func" in attr.type]
     copy = op.with_attrs(**{name: copied(op.attrs[name]) for name in names})

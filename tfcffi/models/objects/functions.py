@@ -18,6 +18,7 @@ from tfcffi.graph.operation import Output
 from tfcffi.graph.spec import Spec, common_shape
 from tfcffi.models.objects.structures import Matcher, VariableSpec, describe
 from tfcffi.tracing.concrete import ConcreteFunction
+from tfcffi.tracing.seeded_copies import following_seed
 from tfcffi.tracing.trace import trace
 
 Arguments = dict[str | int, Any]
@@ -100,7 +101,7 @@ class SavedTrace:
             value if type(value) is Tensor else _as_input(value, spec) for value, spec in inputs
         ]
         values += captures
-        outputs = iter(function.call(values))
+        outputs = iter(following_seed(function).call(values))
         return nest.pack(
             structure, [next(outputs) if isinstance(leaf, Spec) else leaf for leaf in leaves]
         )
