@@ -168,7 +168,7 @@ class Context(Closeable):
         self._accelerator_types = frozenset(each.type for each in self._local_devices) - {"CPU"}
         self._step_resources: LiveSet[object] = LiveSet()
         self.executor = Executor(asynchronous=True) if asynchronous else None
-        """Queues the ops of an asynchronous context, outside any other Executor's block."""
+        """The default `Executor` of an asynchronous context, or None for a synchronous one."""
         if soft_placement is None and self._accelerator_types:
             self.soft_placement = True  # Many ops have no kernel there, as those on strings.
         _contexts.add(self)
