@@ -143,6 +143,24 @@ def test_dropped_resource_outlives_its_queued_ops_and_never_aliases(context):
     assert (size.item(), ops.QueueSizeV2(fresh).item()) == (1, 0)
 
 
+def test_a_dropped_executor_finishes_a_function_that_cannot_block(context, monkeypatch):
+    monkeypatch.setattr("tfcffi.eager.executor.GRACE_SECONDS", 0.001)
+    calls = tfc.Variable(0)
+
+    @tfc.function
+    def work(x):
+        for _ in range(30):
+            x = ops.Tanh(x @ x)
+        calls.assign_add((x.min() > 0).astype(tfc.int32))
+
+    executor = tfc.Executor(asynchronous=True)
+    with executor:
+        for _ in range(5):
+            work(tfc.ones((400, 400)))
+        executor.pending.abandon(executor.pointer)  # This is what the exit does.
+    assert calls.item() == 5
+
+
 def test_exception_leaves_a_block_whose_op_would_wait_for_ever(context, monkeypatch):
     monkeypatch.setattr("tfcffi.eager.executor.GRACE_SECONDS", 0.1)
     with pytest.raises(KeyError), tfc.Executor(asynchronous=True):

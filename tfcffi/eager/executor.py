@@ -20,7 +20,7 @@ from tfcffi.errors import Code
 _Result = TypeVar("_Result")
 
 GRACE_SECONDS = 5.0
-"""How long ops that can block may go on after their executor is dropped or the program ends."""
+"""How long ops that loop or wait may go on after their executor is dropped or the program ends."""
 
 # Behind this many kernels or fewer, Ctrl-C may as well wait for them to finish.
 _SHORT_BACKLOG = 4
@@ -59,6 +59,8 @@ class PendingOps:
         self.last_thread = 0
         self.awaits_peer = False
         """Whether a queued op may be waiting for one that has not been issued yet."""
+        self.may_never_end = False
+        """Whether a queued op loops or waits, so that it may have to be cancelled."""
         self.has_unfinished_ops = False
         """Whether an op returned before it had run, as a backend's ops may on any executor."""
         self.has_unfinished_writes = False
@@ -85,7 +87,7 @@ class PendingOps:
     def abandon(self, executor: Pointer) -> None:
         """Finish the ops when nobody is left to see their errors or to unblock them."""
         with contextlib.ExitStack() as stack:
-            if self.cancellations:
+            if self.may_never_end:
                 stack.enter_context(interrupts.deadline(GRACE_SECONDS, self.cancel))
             status = self.guarded(functools.partial(wait_for_ops, executor), is_final=True)
         self.may_have_failed |= not status.ok
@@ -228,7 +230,7 @@ class Executor(Closeable):
         if pending.leftover is leftover:
             pending.leftover = None
         if not pending.backlog:
-            pending.awaits_peer = False
+            pending.awaits_peer = pending.may_never_end = False
             for cancellation in cancellations:
                 pending.cancellations.pop(cancellation, None)
         if not status.ok:

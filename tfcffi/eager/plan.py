@@ -23,6 +23,7 @@ from tfcffi.eager.tensor import Tensor, wrap
 from tfcffi.errors import CancelledError, UnimplementedError
 
 _BLOCKING_TRAITS = Trait.WAITS_FOR_PEER | Trait.BLOCKS | Trait.IGNORES_CANCELLATION
+_ENDLESS_TRAITS = _BLOCKING_TRAITS | Trait.LOOPS | Trait.BLOCKS_IN_GRAPH
 _HANDLES = ffi.typeof("intptr_t[]")
 _execute, _new, _unpack, _NULL = lib.tfcffi_execute, ffi.new, ffi.unpack, ffi.NULL
 _idle_cancellations: list[CancellationManager] = []
@@ -37,6 +38,15 @@ def calls_function(op: Op) -> bool:
 def can_block(op: Op) -> bool:
     """Return whether an op can wait for something other than its own arithmetic."""
     return calls_function(op) or bool(traits_of(op.name) & _BLOCKING_TRAITS)
+
+
+def may_never_end(op: Op) -> bool:
+    """Return whether an op, or a function that it runs, may loop or wait for another op."""
+    if not op.functions:
+        return can_block(op)
+    functions: list[Any] = op.functions
+    traits = [traits_of(op.name), *(function.traits for function in functions)]
+    return any(each & _ENDLESS_TRAITS for each in traits)
 
 
 class Plan(BasePlan[Tensor]):
@@ -69,6 +79,7 @@ class Plan(BasePlan[Tensor]):
         self._has_opaque_outputs = any(dtype.category == "opaque" for dtype in typed.output_dtypes)
         self.runner = self.choose_runner()
         self.is_queued = bool(self.runner and self.runner.asynchronous)
+        self._may_never_end = self.is_queued and may_never_end(op)
         self._output_keys = [self.output_key(dtype) for dtype in typed.output_dtypes]
         may_wait = self.is_queued or self._has_pending_inputs or self._can_block
         self._is_direct = self.is_local and not may_wait
@@ -147,6 +158,7 @@ class Plan(BasePlan[Tensor]):
         if self.runner and self.is_queued:
             manager = self.runner._admit(self._can_block, cancellation) or _NULL
             self.runner.pending.awaits_peer |= self.awaits_peer
+            self.runner.pending.may_never_end |= self._may_never_end
             for position in self._opaque_inputs:
                 for dependency in inputs[position].dependencies:
                     if isinstance(dependency, ResourceDeleter):
