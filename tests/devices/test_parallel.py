@@ -97,6 +97,49 @@ def test_an_ordinary_variable_is_updated_once_or_not_at_all(both):
     assert variable.item() == 2
 
 
+def directly(update):
+    update()
+
+
+def in_a_call(update):
+    tfc.function(update)()
+
+
+def in_a_branch(update):
+    tfc.cond(ops.RandomUniform([], tfc.float32) < 2, update, lambda: None)
+
+
+def in_a_loop(update):
+    tfc.while_loop(lambda i: i < 1, lambda i: update() or i + 1, 0)
+
+
+@pytest.mark.parametrize("nested", [directly, in_a_call, in_a_branch, in_a_loop])
+def test_a_function_updates_an_ordinary_variable_once_or_not_at_all(both, nested):
+    ordinary = tfc.Variable(1.0)
+    with both:
+        mirrored = tfc.Variable(both.pack([10.0, 20.0]))
+
+    def adding(variable, value):
+        def update():
+            variable.assign_add(value)
+
+        return tfc.function(lambda: nested(update))
+
+    with both:
+        adding(ordinary, 1.0)()
+        with pytest.raises(errors.InvalidArgumentError, match="ordinary variable"):
+            adding(ordinary, mirrored)()
+        adding(mirrored, ordinary)()
+    assert (ordinary.item(), values(both, mirrored)) == (2, [12, 22])
+
+
+def test_a_traced_all_reduce_never_waits_for_components_that_were_not_started(both):
+    total = tfc.function(lambda x: both.all_reduce(x))
+    assert values(both, total(tfc.tensor(3.0))) == [6, 6]
+    with tfc.device("CPU:0"), pytest.raises(errors.UnimplementedError, match="each component"):
+        total(tfc.tensor(3.0))
+
+
 @pytest.mark.parametrize("traced", [False, True])
 @pytest.mark.parametrize("reduction", ["sum", "mean", "prod", "min", "max"])
 def test_all_reduce(both, reduction, traced):

@@ -142,6 +142,7 @@ class ParallelDevice(CustomDevice):
         """Reduce a tensor elementwise across the components, and give each of them the result.
 
         Inside a traced function this adds a collective op, so the components must be distinct.
+        That function then runs on this device, even if it is called outside the device's block.
 
         Args:
             tensor: A tensor or variable on this device, with one shape on every component.
@@ -179,11 +180,15 @@ class ParallelDevice(CustomDevice):
         size = len(self.components)
         if len(set(self.components)) < size:
             raise InvalidArgumentError("A traced all_reduce needs distinct components")
+        # The function captures this parallel tensor. So it runs on every component wherever it is
+        # called, and never waits for components that were not started.
+        local_size = creation.constant(self._registered().context, size, dtypes.int32)
+        group_size = self.wrap((local_size,) * size, dtypes.int32)
 
         def reduce(x: Any) -> Any:
-            keys = self._group_key, next(self._instance_keys)
+            group = group_size, self._group_key, next(self._instance_keys)
             merge = _REDUCTIONS[reduction][1]
-            return ops.CollectiveReduceV2(x, size, *keys, [], merge_op=merge, final_op="Id")
+            return ops.CollectiveReduceV2(x, *group, [], merge_op=merge, final_op="Id")
 
         if reduction not in ("sum", "mean"):
             return reduce(value)

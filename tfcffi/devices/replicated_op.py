@@ -8,12 +8,12 @@ from tfcffi.core import dtypes
 from tfcffi.devices.custom import CustomDevice
 from tfcffi.devices.device_op import DeviceOp
 from tfcffi.devices.routing import own_task, router_of
-from tfcffi.dispatch.op import Op
+from tfcffi.devices.variable_writes import written_inputs
 from tfcffi.dispatch.traits import Trait, traits_of
 from tfcffi.dispatch.typed_op import flatten
 from tfcffi.eager.cancellation import CancellationManager
 from tfcffi.eager.executor import Executor
-from tfcffi.eager.plan import can_block
+from tfcffi.eager.plan import can_block, may_never_end
 from tfcffi.eager.scope import EagerScope
 from tfcffi.eager.tensor import Tensor
 from tfcffi.errors import InvalidArgumentError
@@ -21,22 +21,6 @@ from tfcffi.extend.python_ops import is_python_op
 
 # A kernel on this many input elements takes about as long as handing it to another thread.
 _MOST_ELEMENTS_IN_TURN = 2**15
-_ENDLESS_TRAITS = (
-    Trait.LOOPS
-    | Trait.WAITS_FOR_PEER
-    | Trait.BLOCKS
-    | Trait.BLOCKS_IN_GRAPH
-    | Trait.IGNORES_CANCELLATION
-)
-
-
-def _may_never_end(op: Op) -> bool:
-    """Return whether an op may wait for another component, or need cancelling when one fails."""
-    if not op.functions:
-        return can_block(op)
-    functions: list[Any] = op.functions
-    traits = [traits_of(op.name), *(function.traits for function in functions)]
-    return any(each & _ENDLESS_TRAITS for each in traits)
 
 
 class ReplicatedOp:
@@ -52,7 +36,7 @@ class ReplicatedOp:
     ) -> None:
         settings = op._scope.settings
         self._device, self._components, self._context = device, components, settings.context
-        self._may_never_end = _may_never_end(op._op)
+        self._may_never_end = may_never_end(op._op)
         custom = [name for name in components if router_of(self._context).find(name)]
         self._is_plain_kernel = not (
             custom
@@ -70,17 +54,27 @@ class ReplicatedOp:
             input_dtypes = tuple(tensor.dtype for tensor in inputs)
             self._outside_queue = queue, DeviceOp(op._op, input_dtypes, settings)
         has_parallel_input = any(map(device.holds, inputs))
-        has_ordinary_resource = not op._op.schema.function and any(
-            tensor.dtype is dtypes.resource and not device.holds(tensor) for tensor in inputs
+        ordinary_resources = {
+            position
+            for position, tensor in enumerate(inputs)
+            if tensor.dtype is dtypes.resource and not device.holds(tensor)
+        }
+        is_function = bool(op._op.schema.function)
+        changes_one = bool(ordinary_resources) and (
+            not (is_function or op.output_dtypes)
+            or bool(ordinary_resources & written_inputs(op._op, len(inputs)))
         )
-        # Otherwise an ordinary variable would be updated once for each component.
-        self._runs_once = has_ordinary_resource and not has_parallel_input
-        if has_ordinary_resource and has_parallel_input and not op.output_dtypes:
+        functions: list[Any] = op._op.functions
+        needs_peers = any(Trait.NEEDS_OTHER_TASKS in function.traits for function in functions)
+        if changes_one and (has_parallel_input or needs_peers):
             raise InvalidArgumentError(
                 "An ordinary variable cannot take a value for each component. Create the variable "
-                "inside the ParallelDevice's block, or `unpack` the value",
+                "inside the ParallelDevice's block, or `unpack` the value and assign it afterwards",
                 op.name,
             )
+        # Otherwise an ordinary variable would be updated once for each component.
+        uses_one = bool(ordinary_resources) and not is_function
+        self._runs_once = changes_one or (uses_one and not has_parallel_input)
 
     def run(self, op: DeviceOp, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         """Run the op, and return its outputs as tensors on the parallel device."""

@@ -35,6 +35,8 @@ class Trait(enum.Flag):
     """It is stateful but changes nothing, so such ops need no order among themselves."""
     UPDATES_VARIABLE = enum.auto()
     """It changes the values of the resource variables among its inputs, and has no output."""
+    WRITES_VARIABLE = enum.auto()
+    """It changes the variables that it is given."""
     USES_TENSOR_LIST = enum.auto()
     """It makes, reads or changes a TensorList."""
     MAKES_EXPORTABLE_RESOURCE = enum.auto()
@@ -78,6 +80,10 @@ _TABLE = {
     Trait.UPDATES_VARIABLE: (
         "Assign*VariableOp ResourceApply* ResourceScatter* ResourceSparseApply* "
         "ResourceStridedSliceAssign"
+    ),
+    Trait.WRITES_VARIABLE: (
+        "Assign*VariableOp AssignVariableXlaConcatND ResourceApply* ResourceSparseApply* "
+        "ResourceScatter* ResourceStridedSliceAssign ResourceCountUpTo"
     ),
     Trait.USES_TENSOR_LIST: "*TensorList*",
     Trait.MAKES_EXPORTABLE_RESOURCE: "VarHandleOp *HashTable*",
