@@ -132,6 +132,33 @@ def test_a_slow_op_on_a_healthy_worker_is_left_alone_and_can_be_interrupted():
     scenario(code, timeout=1)
 
 
+def test_ctrl_c_stops_an_endless_loop_on_a_worker():
+    code = """
+        with tfc.device(cluster.tasks[0]):
+            steps = tfc.Variable(0, dtype=tfc.int64)
+
+        @tfc.function
+        def endless():
+            return tfc.while_loop(lambda i: i >= 0, lambda i: steps.assign_add(1).read() * 0, start)
+
+        def placed():
+            with tfc.device(cluster.tasks[0]):
+                return endless()
+
+        start = np.int64(0)
+        for run in (placed, endless):
+            later(os.getpid(), signal.SIGINT, 2)
+            fails(lambda: run().item(), KeyboardInterrupt, None)
+            assert square(0).item() == 9
+            while steps.item() != steps.item():  # The worker stops a moment after the client.
+                pass
+            stopped_at = steps.item()
+            time.sleep(0.2)
+            assert steps.item() == stopped_at
+    """
+    scenario(code, timeout=20)
+
+
 @either
 def test_a_dequeue_that_ctrl_c_ends_takes_nothing(asynchronous):
     code = """

@@ -72,12 +72,13 @@ class RemotePlan(Plan):
         devices = {device for body in bodies for device in body.devices}
         needs_peers = Trait.NEEDS_OTHER_TASKS in traits
         self._spans_tasks = needs_peers or any("/job:" in d or "/task:" in d for d in devices)
-        # If Ctrl-C left such an op running, it would take an item that nobody receives.
-        self._takes_remote_item = (
-            Trait.TAKES_ITEM in traits
-            and not needs_peers
-            and bool(self._remote_device or any(homes[i] for i in resources))
+        is_remote_alone = not needs_peers and bool(
+            self._remote_device or any(homes[i] for i in resources)
         )
+        # If Ctrl-C left such an op running, it would take an item that nobody receives.
+        self._takes_remote_item = is_remote_alone and Trait.TAKES_ITEM in traits
+        # If Ctrl-C left an endless loop running, it would hold up its worker for good.
+        loops_remotely = is_remote_alone and Trait.LOOPS in traits
 
         executor: Executor = settings.executor or context.executor or client.executor
         if isinstance(executor, InlineExecutor) or Trait.IGNORES_CANCELLATION in traits_of(op.name):
@@ -88,7 +89,9 @@ class RemotePlan(Plan):
         # client. A collective stays in the stream, because this thread has yet to start its peers.
         waits_alone = can_block(op) and not (self._is_function or needs_peers)
         is_cancellable = waits_alone or settings.cancellation is not None
-        needs_round_trip = self._takes_remote_item or (self._may_run_remotely and is_cancellable)
+        needs_round_trip = (
+            self._takes_remote_item or loops_remotely or (self._may_run_remotely and is_cancellable)
+        )
         if needs_round_trip and not self._stream.asynchronous:
             self._sender = NonStreamingExecutor()
 
