@@ -74,6 +74,18 @@ def test_append_tell_and_reads_past_the_end(root):
     assert fs.read(f"{root}/f") == b"asdfqwer"
 
 
+def test_an_appender_never_overwrites_what_another_has_appended(root):
+    path = f"{root}/f"
+    fs.write(path, "old")
+    with writing(path, append=True) as first, writing(path, append=True) as second:
+        first(b" first")
+        first("close")
+        second(b" second")
+        outcome = code(second, "close"), fs.read(path)
+    # Local disk appends in place. Other storage has to replace the file, so it refuses.
+    assert outcome in [(Code.OK, b"old first second"), (Code.ABORTED, b"old first")]
+
+
 def test_old_contents_stay_until_the_new_are_complete(root):
     fs.write(f"{root}/f", "old")
     with writing(f"{root}/f") as do:

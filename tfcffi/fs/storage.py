@@ -8,10 +8,10 @@ import io
 import os
 import posixpath
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from tfcffi.errors import AlreadyExistsError, DTypeError, FailedPreconditionError
+from tfcffi.errors import AbortedError, AlreadyExistsError, DTypeError, FailedPreconditionError
 from tfcffi.files import Stat, temporary_names
 from tfcffi.fs import unclosed_files, wrappers
 from tfcffi.fs.block_cache import BlockCache
@@ -167,13 +167,28 @@ class Storage:
         """Open a file to replace it. To append, the new file starts as a copy of the old one."""
         old_size = self._size_to_replace(path)
         invalidate = functools.partial(self.invalidate, path)
-        writer = UploadWriter(self.uri(path), invalidate, functools.partial(self.upload, path))
+        upload = self._appender(path, old_size) if append else functools.partial(self.upload, path)
+        writer = UploadWriter(self.uri(path), invalidate, upload)
         if append and old_size is not None:
             reader = self.open_reader(path)
             chunk = memoryview(bytearray(min(old_size + 1, CHUNK_BYTES)))
             while count := reader.read_into(writer.position, chunk):
                 writer.append(chunk[:count])
         return writer
+
+    def _appender(self, path: str, size: int | None) -> Callable[[str], None]:
+        """Return an `upload` that refuses to overwrite what another writer has added meanwhile."""
+        # An upload that seemed to fail may have taken effect, so there can be several.
+        own_sizes = {size or 0}
+
+        def upload(local_path: str) -> None:
+            if (self._size_to_replace(path) or 0) not in own_sizes:
+                raise AbortedError(f"{self.uri(path)} was changed while it was open for appending")
+            own_sizes.add(new_size := os.path.getsize(local_path))
+            self.upload(path, local_path)
+            own_sizes.intersection_update([new_size])
+
+        return upload
 
     def write(self, path: str, data: memoryview) -> None:
         writer = self.open_writer(path)
