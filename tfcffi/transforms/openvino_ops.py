@@ -198,7 +198,7 @@ def _unless_float32(dtype: dtypes.DType) -> str | None:
 
 
 def _may_cover_only_padding(node: Node) -> bool:
-    """Return whether a convolution, with the Pads that get merged into it, pads by a window."""
+    """Return whether each tap of a filter can fall on padding, counting the Pads before it."""
     rank, source, weights = linear_ops.RANKS[node.op], node.inputs[0].node, node.inputs[1].constant
     pads = np.reshape(node.attr("explicit_paddings") or [0, 0] * rank, (rank, 2))
     while source.op == "Pad":
@@ -208,9 +208,10 @@ def _may_cover_only_padding(node: Node) -> bool:
     if weights is None or weights.ndim != rank:
         return bool(pads.any())
     spatial = slice(1, -1) if linear_ops.has_channels_last(node) else slice(2, None)
-    spans = (np.array(weights.shape[:-2]) - 1) * node.attr("dilations")[spatial] + 1
-    implied = np.stack([(spans - 1) // 2, spans // 2], 1) * (node.attr("padding") == b"SAME")
-    return bool((pads[spatial] + implied >= spans[:, None]).any())
+    taps, dilations = np.array(weights.shape[:-2]), np.array(node.attr("dilations")[spatial])
+    implied = (taps - 1) * dilations * (node.attr("padding") == b"SAME")
+    sides = pads[spatial].T + np.stack([implied // 2, implied - implied // 2])
+    return bool((np.ceil(sides / dilations).sum(axis=0) >= taps).any())
 
 
 def _is_almost_gelu(node: Node) -> bool:
