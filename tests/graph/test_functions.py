@@ -121,6 +121,8 @@ def test_calls_check_their_inputs():
         vague = ops.Placeholder(tfc.float32)
         with pytest.raises(errors.InvalidArgumentError, match="not compatible"):
             tfc.Session(graph).run(size(vague), {vague: [[1, 2, 3]]})
+    with pytest.raises(errors.InvalidArgumentError, match="not compatible"):
+        tfc.function(lambda x: size(x) + 1, signature=[tfc.Spec(None)])([[1.0, 2.0, 3.0]])
 
 
 def test_name_description_state_and_attrs_survive_export():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from tfcffi import ops, protos
@@ -48,13 +49,25 @@ def checked_inputs(function: Function, inputs: Sequence[Any], ready: type = Tens
     return values
 
 
+def _after_shape_checks(graph: Any, values: Sequence[Any]) -> AbstractContextManager[None]:
+    """Make a call wait for the checks of its inputs, even if it reads only their known sizes."""
+    sources = [each.operation for each in values if type(each) is Output]
+    checks = [each for each in sources if each.type == "EnsureShape" and each.graph is graph]
+    if not checks:
+        return nullcontext()
+    with graph.control_dependencies(checks):
+        checked = ops.NoOp()  # The runtime drops a control input that is also a data input.
+    return graph.control_dependencies([checked])  # type: ignore[no-any-return]
+
+
 def call(function: Function, values: Sequence[Any], name: str | None = None) -> list[Any]:
     """Apply a function to values that are known to suit it, and return a flat list."""
     scope = active_scope() or current_scope()
     if function.captures:
         values = [*values, *function.captures]
     if not scope.is_eager:
-        results = scope.apply(function.op, values, name)
+        with _after_shape_checks(getattr(scope, "graph", None), values):
+            results = scope.apply(function.op, values, name)
         return [] if type(results) is Operation else flatten(results)
     last = values[-1] if values else None
     context = last.dispatch_key.context if type(last) is Tensor else scope.settings.context
