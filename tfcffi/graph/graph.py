@@ -19,11 +19,13 @@ from tfcffi.core.text import buffer_bytes, c_string, from_c_string, new_buffer, 
 from tfcffi.dispatch import scope
 from tfcffi.dispatch.op import Op
 from tfcffi.dispatch.typed_op import TypedOp
+from tfcffi.eager.scope import outermost
 from tfcffi.errors import DTypeError, InvalidArgumentError, NotFoundError, OutOfRangeError
 from tfcffi.graph import files
 from tfcffi.graph.building import GraphScope, block, blocks_of, valid_name
 from tfcffi.graph.importing import Imported, import_into
 from tfcffi.graph.operation import Operation, Output, several, wrap_operation
+from tfcffi.transforms import graph_defs
 
 if TYPE_CHECKING:
     from tfcffi.graph.function import Function
@@ -118,6 +120,22 @@ class Graph(Closeable):
         if isinstance(graph_def, Graph):
             graph_def = graph_def._serialized()
         return import_into(self, graph_def, prefix, input_map or {}, return_elements)
+
+    def extend(self, part: Any, prefix: str = "", return_elements: Iterable[str] = ()) -> Imported:
+        """Import a GraphDef whose nodes may name this graph's own nodes as inputs.
+
+        :meta private:
+        """
+        names = {node_def.name for node_def in part.node}
+        outside = {
+            reference: self.operation(reference[1:]) if is_control else self.output(reference)
+            for node_def in part.node
+            for reference in node_def.input
+            if graph_defs.node_name(reference) not in names
+            for is_control in [reference.startswith("^")]
+        }
+        with scope.using(outermost()):
+            return import_into(self, part, prefix, outside, return_elements)
 
     def to_dot(self) -> str:
         """Return the graph as source text in Graphviz's DOT language, for drawing."""

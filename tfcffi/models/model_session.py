@@ -13,8 +13,6 @@ from typing import Any
 
 from tfcffi import protos
 from tfcffi.core.conversion import Array
-from tfcffi.dispatch import scope
-from tfcffi.eager.scope import outermost
 from tfcffi.graph.graph import Graph
 from tfcffi.graph.operation import Operation, Output
 from tfcffi.session.session import Session
@@ -40,7 +38,7 @@ class ModelSession:
     """
 
     def __init__(self, graph_def: Any, config: bytes) -> None:
-        self.session = Session(Graph(), config=config or None)
+        self.session = Session.for_lowered(Graph(), config)
         self._config, self._versions = config, protos.parse(graph_def.versions, "VersionDef")
         self._node_defs = {node_def.name: node_def for node_def in graph_def.node}
         self._library = Library(graph_def.library.function)
@@ -150,24 +148,13 @@ class ModelSession:
 
     def _import(self, part: Any, prefix: str, return_elements: Iterable[str]) -> list[Any]:
         """Import nodes. An input that is not among them is a saved node that the graph has."""
-        graph, names = self.session.graph, {node_def.name for node_def in part.node}
-        outside = {
-            reference: graph.operation(reference[1:]) if is_control else graph.output(reference)
-            for node_def in part.node
-            for reference in node_def.input
-            if graph_defs.node_name(reference) not in names
-            for is_control in [reference.startswith("^")]
-        }
         used = graph_defs.used_functions(part.node, self._library.functions, self._gradients)[0]
         for name in used.keys() - self._imported_functions:
             part.library.function.append(used[name])
             if name in self._gradients:
                 part.library.gradient.add(function_name=name, gradient_func=self._gradients[name])
         part.versions.CopyFrom(self._versions)
-        with scope.using(outermost()):
-            elements = graph.import_graph_def(
-                part, prefix=prefix, input_map=outside, return_elements=return_elements
-            )
+        elements = self.session.graph.extend(part, prefix, return_elements)
         self._imported_functions |= used.keys()
         return elements
 

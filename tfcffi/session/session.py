@@ -17,6 +17,7 @@ from tfcffi.graph import nest
 from tfcffi.graph.graph import Graph
 from tfcffi.graph.operation import Operation, Output, several
 from tfcffi.session.call import Call, milliseconds
+from tfcffi.session.guarded_graph import GuardedGraph
 from tfcffi.session.options import SessionTraits, open_session
 from tfcffi.session.state import SessionState, own_session
 
@@ -66,7 +67,20 @@ class Session(Closeable):
             config, cpu_devices, intra_op_threads, inter_op_threads, soft_placement
         )
         process.start_runtime()
-        self._wrap(graph, *open_session(graph.pointer, config, target))
+        _ = graph.pointer
+        guarded = GuardedGraph(graph, config, is_remote=bool(target))
+        self._wrap(graph, *open_session(guarded.graph.pointer, config, target), guarded)
+
+    @classmethod
+    def for_lowered(cls, graph: Graph, config: bytes) -> Session:
+        """Open a session on a graph that has been through the pipeline, and needs no more guards.
+
+        :meta private:
+        """
+        process.start_runtime()
+        session = cls.__new__(cls)
+        session._wrap(graph, *open_session(graph.pointer, config_bytes(config or None), ""))
+        return session
 
     @classmethod
     def adopt(cls, pointer: Pointer, graph: Graph, config: bytes = b"") -> Session:
@@ -83,8 +97,14 @@ class Session(Closeable):
         session._wrap(graph, pointer, SessionTraits(has_timeout=has_timeout))
         return session
 
-    def _wrap(self, graph: Graph, pointer: Pointer, traits: SessionTraits) -> None:
-        self.graph, self._traits = graph, traits
+    def _wrap(
+        self,
+        graph: Graph,
+        pointer: Pointer,
+        traits: SessionTraits,
+        guarded: GuardedGraph | None = None,
+    ) -> None:
+        self.graph, self._traits, self._guarded = graph, traits, guarded
         self._state = SessionState(pointer, traits.is_remote)
         self._devices: list[Device] = []
         # For the arguments of each `run`: its Call, and which fetches have values unless all do.
@@ -93,6 +113,16 @@ class Session(Closeable):
     @property
     def _pointer(self) -> Pointer:
         return self._state.pointer
+
+    @property
+    def pointer(self) -> Pointer:
+        """The TF_Session, for `tfcffi.capi.lib`. It can run the operations that exist by now."""
+        self._update_graph()
+        return super().pointer
+
+    def _update_graph(self) -> None:
+        if guarded := self._guarded:
+            guarded.update()
 
     def prepare(
         self,
@@ -141,6 +171,7 @@ class Session(Closeable):
         options: bytes = b"",
         partial_run: Pointer = ffi.NULL,
     ) -> Call:
+        self._update_graph()
         call = Call(self._state, self._traits, fetches, feeds, targets, options, partial_run)
         if self._traits.refuses_absent_devices:
             call._requirements.require_devices_among(self.devices())
@@ -244,7 +275,7 @@ class Session(Closeable):
     def devices(self) -> list[Device]:
         """Return the devices that operations can be placed on."""
         process.refuse_after_fork()
-        pointer = self.pointer
+        pointer = super().pointer
         if not self._devices:
             listing = self._state.checked(lib.TF_SessionListDevices, pointer)
             self._devices = take_device_list(listing)
@@ -253,6 +284,7 @@ class Session(Closeable):
     def close(self) -> None:
         """Cancel the runs in progress, refuse new ones, and free the variables."""
         self._calls.clear()
+        self._guarded = None
         self._state.close()
 
     def __repr__(self) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tfcffi import protos
+from tfcffi.dispatch.validation.window_kernels import GUARDED_WINDOWS
 from tfcffi.eager import onednn
 from tfcffi.eager.context import Context
 from tfcffi.transforms import graph_defs, serialization
@@ -24,8 +25,9 @@ from tfcffi.transforms.passes.freeze_variables import TakeValues, freeze_variabl
 from tfcffi.transforms.passes.fuse_activations import fuse_activations
 from tfcffi.transforms.passes.fuse_biases import fuse_biases
 from tfcffi.transforms.passes.gelus import fuse_gelus, standardize_gelus
-from tfcffi.transforms.passes.guard_convolutions import guard_convolutions
+from tfcffi.transforms.passes.guard_convolutions import GUARDED_CONVOLUTIONS, guard_convolutions
 from tfcffi.transforms.passes.guard_softmaxes import guard_softmaxes
+from tfcffi.transforms.passes.guard_windows import guard_windows
 from tfcffi.transforms.passes.inline_calls import inline_calls
 from tfcffi.transforms.passes.keep_checks_on_host import keep_checks_on_host
 from tfcffi.transforms.passes.keep_negative_zeros import keep_negative_zeros
@@ -36,10 +38,11 @@ from tfcffi.transforms.passes.merge_tensordots import merge_tensordots
 from tfcffi.transforms.passes.remove_identities import remove_identities
 from tfcffi.transforms.passes.rewrite_recurrences import rewrite_recurrences
 from tfcffi.transforms.passes.separate_pads import separate_pads
-from tfcffi.transforms.passes.write_atomically import write_atomically
-from tfcffi.transforms.shape_inference import StaticShapes
+from tfcffi.transforms.shape_inference import Shapes, StaticShapes
 
 _FUSABLE = frozenset({"Conv2D", "DepthwiseConv2dNative", "MatMul", "Mean", "Sigmoid"})
+GUARDED_OPS = GUARDED_CONVOLUTIONS | GUARDED_WINDOWS | {"Const", "Pad", "Softmax"}
+"""The ops that `Pipeline.guard` may rewrite, besides those that run functions."""
 _serials = itertools.count()
 
 
@@ -50,9 +53,17 @@ class Pipeline:
         library: The functions that the graphs can call. Optimised copies are added to it.
         config: The serialised ConfigProto of the session or context that will run the graphs.
         context: That context, if it is one.
+        is_remote: Whether the session is in another process, which may lack oneDNN.
     """
 
-    def __init__(self, library: Library, config: bytes, context: Context | None = None) -> None:
+    def __init__(
+        self,
+        library: Library,
+        config: bytes,
+        context: Context | None = None,
+        is_remote: bool = False,
+    ) -> None:
+        self._is_remote = is_remote
         self.library, self._config, self._target = library, config, context
         self._suffix = f"_optimized_{next(_serials)}"
         self._optimized: dict[str, str] = {}
@@ -89,6 +100,7 @@ class Pipeline:
         shapes = StaticShapes(graph)
         if flatten_matmuls(graph, shapes):
             shapes = StaticShapes(graph)
+        guard_windows(graph, shapes)  # An op that needs such a guard is not fused.
         ops = {node.op for node in graph.nodes()}
         uses_onednn = not ops.isdisjoint(_FUSABLE) and self._uses_onednn
         if uses_onednn:
@@ -96,19 +108,25 @@ class Pipeline:
             fuse_activations(graph, shapes)
             fuse_gelus(graph, library)
             fuse_layer_norms(graph, shapes)
+        if "InvertPermutation" in ops and self._context.accelerator_types:
+            keep_checks_on_host(graph)
+        self._guard_kernels(graph, shapes)
+        if uses_onednn:
+            cache_weights(graph)
+
+    def guard(self, graph: Dataflow, shapes: Shapes) -> None:
+        """Apply only the passes that keep results right. Each node still means what it did."""
+        guard_windows(graph, shapes)
+        self._guard_kernels(graph, shapes)
+
+    def _guard_kernels(self, graph: Dataflow, shapes: Shapes) -> None:
         separate_pads(graph)
         guard_convolutions(graph, shapes)
         guard_softmaxes(graph)
-        if uses_onednn:
-            cache_weights(graph)
         keep_negative_zeros(graph)
-        if self._target is None or self._target.connection is None:
-            write_atomically(graph)
-        if "InvertPermutation" in ops and self._context.accelerator_types:
-            keep_checks_on_host(graph)
         self._optimize_callees(graph)
-        mend_compiled_ops(graph, library)
-        check_compiled_calls(graph, library)
+        mend_compiled_ops(graph, self.library)
+        check_compiled_calls(graph, self.library)
 
     def optimized_function(self, name: str) -> str:
         """Add an optimised copy of a function to the library, and return the copy's name."""
@@ -150,7 +168,7 @@ class Pipeline:
 
     @functools.cached_property
     def _uses_onednn(self) -> bool:
-        return onednn.is_used(self._context)
+        return not self._is_remote and onednn.is_used(self._context)
 
     def close(self) -> None:
         """Free the context in which constants were folded."""

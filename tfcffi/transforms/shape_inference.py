@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any
+from typing import Any, Protocol
 
 from tfcffi import protos
 from tfcffi.capi import ffi, lib
@@ -10,7 +10,7 @@ from tfcffi.capi.ownership import Pointer, own
 from tfcffi.core import dtypes, shapes
 from tfcffi.core.shapes import Shape
 from tfcffi.core.status import checked
-from tfcffi.core.text import new_buffer
+from tfcffi.core.text import buffer_bytes, new_buffer
 from tfcffi.errors import Error
 from tfcffi.transforms import serialization
 from tfcffi.transforms.dataflow import ARGUMENT, Dataflow, Edge, Node
@@ -28,11 +28,25 @@ def static_shape(graph: Pointer, endpoint: tuple[Pointer, int]) -> Shape:
     return None if rank < 0 else tuple([size if size >= 0 else None for size in sizes])
 
 
+def graph_versions(graph: Pointer) -> Any:
+    """Return the VersionDef of a TF_Graph."""
+    versions = new_buffer()
+    checked(lib.TF_GraphVersions, graph, versions)
+    return protos.parse(buffer_bytes(versions), "VersionDef")
+
+
 def constant_shape(node: Node) -> tuple[int, ...]:
     """Return the shape of a Const without reading its value."""
     if node.value is not None:
         return tuple(node.value.shape)
     return tuple(dim.size for dim in node.definition.attr["value"].tensor.tensor_shape.dim)
+
+
+class Shapes(Protocol):
+    """A source of the static shapes of a Dataflow's values."""
+
+    def of(self, edge: Edge) -> Shape:
+        """Return what is known of a value's shape."""
 
 
 class StaticShapes:
@@ -59,9 +73,7 @@ class StaticShapes:
         graph = own(lib.TF_NewGraph(), lib.TF_DeleteGraph)
         lib.TF_SetRequireShapeInferenceFns(graph, False)
         # The runtime takes a graph with no version for one from before scalars had a shape.
-        versions = new_buffer()
-        checked(lib.TF_GraphVersions, graph, versions)
-        graph_def.versions.ParseFromString(ffi.buffer(versions.data, versions.length)[:])
+        graph_def.versions.CopyFrom(graph_versions(graph))
         names = {node: f"n{position}" for position, node in enumerate(nodes)}
         for node in nodes:
             stand_in = _stand_in(node)

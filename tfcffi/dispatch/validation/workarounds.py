@@ -14,7 +14,7 @@ from tfcffi.dispatch import file_writes, seeds
 from tfcffi.dispatch.handles import creation_attrs
 from tfcffi.dispatch.scope import current_scope
 from tfcffi.dispatch.traits import Trait, matches, patterns_of
-from tfcffi.dispatch.validation import checks
+from tfcffi.dispatch.validation import checks, window_kernels
 from tfcffi.dispatch.values import Value, as_value, unshared
 from tfcffi.errors import DTypeError, InvalidArgumentError, UnimplementedError
 
@@ -81,16 +81,11 @@ def _sum_over_empty_batch(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
     return apply(op, [x, filter_sizes, gradient])
 
 
-def _widen_single_channel(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
-    """In bfloat16, oneDNN reads uninitialised memory around a volume of one plane and channel."""
-    dtypes_given = [getattr(each, "dtype", None) for each in inputs]
-    if not any(each is dtypes.bfloat16 for each in dtypes_given):
-        return apply(op, inputs)
-    x, kernel = (as_value(each, dtypes.bfloat16) for each in inputs)
-    if x.dtype is not kernel.dtype or not shapes.compatible(kernel.shape, (None,) * 3 + (1, None)):
-        return apply(op, inputs)
-    wide = [each.astype(dtypes.float32) for each in (x, kernel)]
-    return apply(op, wide).astype(dtypes.bfloat16)
+def _with_window_guard(guard: window_kernels.WindowGuard) -> Guard:
+    def adapted(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
+        return guard(op.schema.defaults | op.attrs, inputs, functools.partial(apply, op))
+
+    return adapted
 
 
 def _avoid_onednn_if_maybe_empty(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
@@ -236,7 +231,6 @@ _GUARDS: dict[str, Guard] = {
     patterns_of(Trait.KEEPS_INPUTS | Trait.CALLS | Trait.BRANCHES | Trait.LOOPS): _unshare_inputs,
     patterns_of(Trait.USES_DATASET): seeds.prepare_dataset_functions,
     patterns_of(Trait.MISSHAPES_EMPTY_RESULT): _convolve_empty_batch,
-    "Conv3D": _widen_single_channel,
     "DepthwiseConv2dNativeBackpropFilter": _sum_over_empty_batch,
     "MaxPoolGrad MaxPool3DGrad": _avoid_onednn_if_maybe_empty,
     "InplaceAdd InplaceSub InplaceUpdate _ParallelConcatUpdate": _copy_first_input,
@@ -267,4 +261,5 @@ _GUARDS: dict[str, Guard] = {
 def guards_for(op_name: str) -> tuple[Guard, ...]:
     """Return the guards of the op with this name, outermost first. Most ops have none."""
     guards = tuple(guard for patterns, guard in _GUARDS.items() if matches(op_name, patterns))
+    guards += tuple(map(_with_window_guard, window_kernels.guards_for(op_name)))
     return (_check_rules, *guards) if checks.kernel_conditions(op_name) else guards

@@ -100,7 +100,7 @@ class RegionGraph:
             graph.import_graph_def(graph_def)
         feeds = [graph[f"{input_name(index)}:0"] for index in range(len(body.arguments))]
         fetches = [graph[f"{output_name(index)}:0"] for index in range(len(body.outputs))]
-        session = Session(graph, config=self._config or None)
+        session = Session.for_lowered(graph, self._config)
         return session, session.prepare(fetches, feeds, timeout=timeout), weights
 
     def _copy(self) -> Dataflow:

@@ -6,7 +6,6 @@ The runtime allows that only for a Const, and large constants are about to becom
 from tfcffi.core import dtypes
 from tfcffi.eager import onednn
 from tfcffi.transforms.dataflow import Dataflow
-from tfcffi.transforms.shape_inference import constant_shape
 
 # The op that the runtime would choose for each.
 _ONEDNN_OPS = {
@@ -25,6 +24,4 @@ def cache_weights(graph: Dataflow) -> None:
         if node.op in _ONEDNN_OPS and node.attr("T") is dtypes.float32:
             weights = node.inputs[1].node
             if weights.op == "Const" and not weights.is_fed:
-                # In TensorFlow 2.18, oneDNN's layout gives wrong sums for one input channel.
-                is_cached = constant_shape(weights)[-2:-1] != (1,)
-                node.update(_ONEDNN_OPS[node.op], is_filter_const=is_cached, _kernel=onednn.LABEL)
+                node.update(_ONEDNN_OPS[node.op], is_filter_const=True, _kernel=onednn.LABEL)

@@ -3,7 +3,6 @@
 When the result would be empty, those kernels allocate one with the shape of the input, and write
 nothing to it. Reshaping to the true shape mends an empty batch, and fails for an input that is
 smaller than the filter. Their gradients misbehave likewise when the incoming gradient is empty.
-In bfloat16, Conv3D reads such memory around a volume of one plane and one channel.
 """
 
 from typing import Any
@@ -11,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from tfcffi.core import dtypes
-from tfcffi.core.shapes import Shape, compatible
+from tfcffi.core.shapes import Shape
 from tfcffi.transforms import linear_ops
 from tfcffi.transforms.dataflow import Dataflow, Edge, Node
-from tfcffi.transforms.shape_inference import StaticShapes, shape_attr
+from tfcffi.transforms.shape_inference import Shapes, constant_shape, shape_attr
 
 _CONVOLUTIONS = frozenset(
     {"Conv2D", "Conv3D", "DepthwiseConv2dNative", "_FusedConv2D", "_FusedDepthwiseConv2dNative"}
@@ -22,26 +21,33 @@ _CONVOLUTIONS = frozenset(
 # The last input of each of these is the incoming gradient.
 _FILTER_GRADIENTS = frozenset({"Conv2DBackpropFilter", "DepthwiseConv2dNativeBackpropFilter"})
 _POOL_GRADIENTS = frozenset({"MaxPoolGrad", "MaxPool3DGrad"})
+GUARDED_CONVOLUTIONS = _CONVOLUTIONS | _FILTER_GRADIENTS | _POOL_GRADIENTS
 # An error names the node that failed, so the name is the message.
 _EXPLANATION = "Convolution_check/The-input-must-be-at-least-as-large-as-the-filter/failed"
 
 
-def guard_convolutions(graph: Dataflow, shapes: StaticShapes) -> None:
+def guard_convolutions(graph: Dataflow, shapes: Shapes) -> None:
     """Guard each convolution and gradient, unless its shapes show that nothing is empty."""
     roots = set(graph.roots())
     for node in graph.nodes():
         if node.is_shared:
             continue
-        is_narrow = node.op == "Conv3D" and node.attr("T") is dtypes.bfloat16
-        if is_narrow and compatible(shapes.of(node.inputs[1]), (None, None, None, 1, None)):
-            node = _compute_in_float32(node)
+        weights = node.inputs[1].node if node.op in _CONVOLUTIONS else None
+        if weights and weights.op == "Const" and constant_shape(weights)[-2:-1] == (1,):
+            # oneDNN keeps a constant filter in a layout that gives wrong sums for one channel.
+            _separate_input(node, 1)
         if node.op in _CONVOLUTIONS and _may_be_empty(shape := shapes.of(Edge(node))):
             if shape and all(shape[1:]):
                 sizes = graph.constant_beside(node, [-1, *shape[1:]])
             else:
                 sizes = _result_shape(graph, node)
-            node.become("Reshape", [node.detach(), sizes], **node.attrs("T"))
-            node.name += "" if node in roots else f"/{_EXPLANATION}"
+            name, dtype = f"{node.name}/{_EXPLANATION}", node.attr("T")
+            node.become("Reshape", [node.detach(), sizes], T=dtype)
+            reshape = node
+            if node in roots:  # It must keep its name.
+                reshape = node.detach().node
+                node.become("Identity", [Edge(reshape)], T=dtype)
+            reshape.name = name
         elif node.op in _FILTER_GRADIENTS and _may_be_empty(shapes.of(node.inputs[-1])):
             _separate_input(node, 2)
             _zero_if_gradient_is_empty(graph, node)
@@ -51,25 +57,15 @@ def guard_convolutions(graph: Dataflow, shapes: StaticShapes) -> None:
                 _zero_if_gradient_is_empty(graph, node)
 
 
-def _compute_in_float32(node: Node) -> Node:
-    """Put casts around the op, and return the node that now computes it."""
-    narrow, wide = node.attr("T"), dtypes.float32
-    node.inputs = [node.derive("Cast", [edge], SrcT=narrow, DstT=wide) for edge in node.inputs]
-    result = node.detach()
-    result.node.update(T=wide)
-    node.become("Cast", [result], SrcT=wide, DstT=narrow)
-    return result.node
-
-
 def _may_be_empty(shape: Shape) -> bool:
     return shape is None or not all(shape)
 
 
 def _separate_input(node: Node, position: int) -> None:
-    """Keep the runtime from pairing a gradient with the neighbour that it finds by this input.
+    """Keep the runtime from choosing a kernel by the node that it finds behind this input.
 
-    It would give a pool's gradient, or a filter's along with a bias's, to oneDNN kernels that abort
-    or fail on empty input.
+    For example, it would give a pool's gradient, or a filter's along with a bias's, to oneDNN
+    kernels that abort or fail on empty input.
     """
     attrs = node.attrs("T") or {"T": dtypes.float32}
     shape = shape_attr((None,) * len(node.attr("strides")))

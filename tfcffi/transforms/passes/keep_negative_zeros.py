@@ -16,7 +16,9 @@ _FEWEST_COMPRESSED_ELEMENTS = 64
 def keep_negative_zeros(graph: Dataflow) -> None:
     """Write each such constant as the negation of zeros."""
     for node in graph.nodes():
-        if node.op != "Const" or math.prod(constant_shape(node)) < _FEWEST_COMPRESSED_ELEMENTS:
+        if node.op != "Const" or node.is_shared:
+            continue
+        if math.prod(constant_shape(node)) < _FEWEST_COMPRESSED_ELEMENTS:
             continue
         dtype = node.attr("dtype")
         value = Edge(node).constant if dtype.is_floating else None

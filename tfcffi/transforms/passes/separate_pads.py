@@ -8,10 +8,8 @@ from tfcffi.transforms.dataflow import Dataflow
 
 
 def separate_pads(graph: Dataflow) -> None:
-    """Write each Pad before a convolution as a PadV2 with zeros."""
+    """Write each Pad of floats as a PadV2 with zeros, since a graph may yet get a convolution."""
     for node in graph.nodes():
-        if node.op in ("Conv2D", "Conv3D", "_FusedConv2D"):
-            for pad, _ in node.inputs:
-                if pad.op == "Pad":
-                    zero = graph.constant_beside(pad, 0, pad.attr("T"))
-                    pad.become("PadV2", [*pad.inputs, zero], **pad.attrs("T", "Tpaddings"))
+        if node.op == "Pad" and not node.is_shared and node.attr("T").is_floating:
+            zero = graph.constant_beside(node, 0, node.attr("T"))
+            node.become("PadV2", [*node.inputs, zero], **node.attrs("T", "Tpaddings"))

@@ -1,0 +1,112 @@
+"""Convolutions and pools are right in every mode at the sizes where their kernels are not."""
+
+import numpy as np
+import pytest
+
+import tfcffi as tfc
+from tfcffi import ops, protos
+
+
+def numbers(*shape):
+    """Small integers, which keep every sum exact in bfloat16."""
+    return np.random.default_rng(0).integers(-1, 2, shape).astype(np.float32)
+
+
+def convolved(x, kernel, strides, dilations):
+    """A convolution with SAME padding, by its definition."""
+    sizes, taps = np.array(x.shape[1:-1]), np.array(kernel.shape[:-2])
+    counts = -(-sizes // strides)
+    total = np.maximum((counts - 1) * strides + (taps - 1) * dilations + 1 - sizes, 0)
+    x = np.pad(x, [(0, 0), *zip(total // 2, total - total // 2, strict=True), (0, 0)])
+    result = 0
+    for tap in np.ndindex(*taps):
+        starts = np.multiply(tap, dilations)
+        window = map(slice, starts, starts + (counts - 1) * strides + 1, strides)
+        result = result + x[(slice(None), *window)] @ kernel[tap]
+    return result
+
+
+def bare_graph(op, arrays, dtype, is_static, **attrs):
+    """A GraphDef with the op alone, as TensorFlow would write it. The first array is fed."""
+    with tfc.Graph().as_default() as graph:
+        shape = arrays[0].shape if is_static else [None] * arrays[0].ndim
+        ops.Cast(ops.Placeholder(tfc.float32, shape, name="x"), dtype, name="input0")
+        for position, array in enumerate(arrays[1:], 1):
+            value = array.astype(dtype.numpy) if array.dtype == np.float32 else array
+            ops.Identity(value, name=f"input{position}")
+    graph_def, number = graph.to_graph_def(), protos.AttrValue(type=dtype.number)
+    node = graph_def.node.add(name="op", op=op, input=[f"input{i}" for i in range(len(arrays))])
+    node.attr["T"].CopyFrom(number)
+    for name, data in tfc.Op(op, **attrs).encoded.items():
+        node.attr[name].ParseFromString(data)
+    cast = graph_def.node.add(name="y", op="Cast", input=["op"], attr={"SrcT": number})
+    cast.attr["DstT"].type = tfc.float32.number
+    return graph_def
+
+
+@pytest.fixture(params=["eager", "traced", "unknown sizes", "session", "model", "dynamic model"])
+def run(request, tmp_path):
+    mode = request.param
+
+    def run(op, arrays, dtype=tfc.float32, **attrs):
+        def apply(x):
+            rest = [a.astype(dtype.numpy) if a.dtype == np.float32 else a for a in arrays[1:]]
+            return tfc.Op(op, **attrs)(x.astype(dtype), *rest).astype("float32")
+
+        x = arrays[0]
+        if mode in ("eager", "traced", "unknown sizes"):
+            signature = [tfc.Spec(x.shape if mode == "traced" else (None,) * x.ndim)]
+            function = apply if mode == "eager" else tfc.function(apply, signature=signature)
+            return function(tfc.tensor(x)).numpy()
+        graph = tfc.Graph.from_graph_def(bare_graph(op, arrays, dtype, mode == "model", **attrs))
+        if mode == "session":
+            return tfc.Session(graph).run("y:0", {"x:0": x})
+        graph.save(tmp_path / "graph.pb")
+        return tfc.SavedModel(tmp_path / "graph.pb")(x=x)["y"]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "shape, kernel_shape, strides, dilations",
+    [
+        ((1, 1, 3, 1, 8), (2, 1, 1, 8, 16), [1, 1, 1], [2, 1, 2]),
+        ((2, 2, 1, 16), (1, 2, 16, 16), [2, 3], [3, 3]),
+        ((2, 2, 7, 3), (4, 2, 3, 8), [1, 2], [3, 2]),
+    ],
+)
+def test_an_input_may_fit_between_dilated_taps(run, shape, kernel_shape, strides, dilations):
+    x, kernel = numbers(*shape), numbers(*kernel_shape)
+    attrs = {"strides": [1, *strides, 1], "dilations": [1, *dilations, 1], "padding": "SAME"}
+    actual = run(f"Conv{len(strides)}D", [x, kernel], **attrs)
+    np.testing.assert_array_equal(actual, convolved(x, kernel, strides, dilations), strict=True)
+
+
+@pytest.mark.parametrize("op", ["Conv3D", "MaxPool3D", "AvgPool3D", "ExtractVolumePatches"])
+def test_windows_start_at_the_first_element_however_far_apart_they_are(run, op):
+    x = np.arange(2 * 3 * 5 * 8, dtype=np.float32).reshape(2, 3, 5, 8, 1)
+    attrs = {"strides": [1, 3, 2, 4, 1], "padding": "SAME"}
+    if op == "Conv3D":
+        actual = run(op, [x, np.ones((1,) * 5, np.float32)], tfc.float64, **attrs)
+    else:
+        actual = run(op, [x], **attrs, **{"ksize" if "Pool" in op else "ksizes": [1] * 5})
+    np.testing.assert_array_equal(actual, x[:, ::3, ::2, ::4], strict=True)
+
+
+@pytest.mark.parametrize(
+    "op, shape, kernel_shape",
+    [
+        ("Conv2DBackpropFilter", (17, 1, 1, 3), (1, 3, 3, 2)),
+        ("Conv3DBackpropFilterV2", (2, 5, 1, 2, 3), (3, 3, 1, 3, 2)),
+        ("DepthwiseConv2dNativeBackpropFilter", (2, 3, 2, 3), (5, 3, 3, 1)),
+    ],
+)
+def test_a_tap_on_padding_alone_has_no_gradient_in_bfloat16(run, op, shape, kernel_shape):
+    attrs = {"strides": [1, *[2] * (len(shape) - 2), 1], "padding": "SAME"}
+    channels = shape[-1] if "Depthwise" in op else kernel_shape[-1]
+    gradient = numbers(shape[0], *(-(-size // 2) for size in shape[1:-1]), channels)
+    arrays = [numbers(*shape), np.int32(kernel_shape), gradient]
+    expected = tfc.Op(op, **attrs)(*arrays).numpy()
+    for size in 2 ** np.arange(4, 15):  # Leave something other than zeros in the freed memory.
+        tfc.full((size,), 1e30) + 1
+    np.testing.assert_array_equal(run(op, arrays, tfc.bfloat16, **attrs), expected, strict=True)

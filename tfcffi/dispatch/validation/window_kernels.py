@@ -1,0 +1,158 @@
+"""Guards for the sizes at which convolution and pooling kernels give wrong values or crash.
+
+They apply to eager and traced ops, and `transforms.passes.guard_windows` applies them to the nodes
+of loaded graphs. A size that is not known counts as one that needs the guard.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tfcffi.core import dtypes, shapes
+from tfcffi.dispatch.values import as_value
+
+Apply = Callable[[Sequence[Any]], Any]
+WindowGuard = Callable[[Mapping[str, Any], Sequence[Any], Apply], Any]
+"""Takes an op's attrs with their defaults, its inputs, and `apply`, which goes on to apply it."""
+
+
+class _Axis(NamedTuple):
+    """How a window moves along one spatial axis of the input. An unknown size is None."""
+
+    position: int
+    size: int | None
+    taps: int | None
+    stride: int
+    dilation: int
+
+
+def _axes(attrs: Mapping[str, Any], x: Any, window: Sequence[int | None] | None) -> list[_Axis]:
+    """Return the spatial axes, or none if the op is going to refuse its attrs or ranks.
+
+    `window` is a shape that starts with the sizes of the window, as that of a filter does.
+    """
+    strides = attrs.get("strides", ())
+    rank = len(strides)
+    dilations = attrs.get("dilations") or [1] * rank
+    shape, window = ([None] * rank if each is None else each for each in (x.shape, window))
+    if not len(shape) == len(dilations) == rank or len(window) < rank - 2:
+        return []
+    first = 2 if attrs.get("data_format", b"").startswith(b"NC") else 1
+    return [
+        _Axis(axis, shape[axis], window[axis - first], strides[axis], dilations[axis])
+        for axis in range(first, first + rank - 2)
+        if strides[axis] > 0 and dilations[axis] > 0
+    ]
+
+
+def _up_to(x: Any, axis: int, end: Any) -> Any:
+    return x[(slice(None),) * axis + (slice(0, end),)]
+
+
+def _extend_short_axes(attrs: Mapping[str, Any], inputs: Sequence[Any], apply: Apply) -> Any:
+    """oneDNN writes out of bounds if an input fits between two taps of a dilated filter.
+
+    Zeros at the end of the axis prevent that. A whole number of strides of them moves no window.
+    """
+    if attrs.get("padding") == b"VALID" or max(attrs["dilations"], default=1) == 1:
+        return apply(inputs)
+    x, kernel = _as_values(inputs)
+    is_same = attrs.get("padding") == b"SAME"
+    extra_outputs = {
+        axis: -(-axis.dilation // axis.stride)
+        for axis in _axes(attrs, x, kernel.shape)
+        if (axis.size or 1) < axis.dilation
+        # Under SAME padding, the middle tap of an odd filter always falls on the input.
+        and not (is_same and axis.taps and axis.taps % 2)
+    }
+    if not extra_outputs:
+        return apply([x, kernel])
+    paddings = [[0, 0] for _ in attrs["strides"]]
+    for axis, count in extra_outputs.items():
+        paddings[axis.position][1] = count * axis.stride
+    result = apply([x.apply_op("PadV2", x, paddings, 0), kernel])
+    for axis, count in extra_outputs.items():
+        result = _up_to(result, axis.position, -count)
+    return result
+
+
+def _crop_unused_end(attrs: Mapping[str, Any], inputs: Sequence[Any], apply: Apply) -> Any:
+    """If SAME windows leave the end of a volume unused, Eigen shifts them towards it."""
+    if attrs.get("padding") != b"SAME" or max(attrs.get("strides") or [1]) < 3:
+        return apply(inputs)
+    x, *kernel = _as_values(inputs)
+    first = 2 if attrs.get("data_format", b"").startswith(b"NC") else 1
+    window = kernel[0].shape if kernel else (attrs.get("ksize") or attrs.get("ksizes", ()))[first:]
+    for axis in _axes(attrs, x, window):
+        size, taps = axis.size, axis.taps
+        if taps is None:
+            taps = x.apply_op("Shape", kernel[0])[axis.position - first]
+        elif axis.stride - ((taps - 1) * axis.dilation + 1) < 2:
+            continue
+        if size is None:
+            size = x.apply_op("Shape", x)[axis.position]
+        last_start = (size - 1) // axis.stride * axis.stride
+        end = last_start + (taps - 1) * axis.dilation + 1
+        if not (isinstance(end, int) and end + 1 >= size):
+            x = _up_to(x, axis.position, end)
+    return apply([x, *kernel])
+
+
+def _widen_single_channel(attrs: Mapping[str, Any], inputs: Sequence[Any], apply: Apply) -> Any:
+    """In bfloat16, oneDNN reads uninitialised memory around a volume of one plane and channel."""
+    if not _is_bfloat16(inputs):
+        return apply(inputs)
+    x, kernel = _as_values(inputs)
+    if not shapes.compatible(kernel.shape, (None, None, None, 1, None)):
+        return apply([x, kernel])
+    return apply([_widened(x), _widened(kernel)]).astype(dtypes.bfloat16)
+
+
+def _widen_small_input(attrs: Mapping[str, Any], inputs: Sequence[Any], apply: Apply) -> Any:
+    """In bfloat16, oneDNN leaves unwritten the gradient of a tap that falls only on padding."""
+    if attrs.get("padding") == b"VALID" or not _is_bfloat16(inputs[::2]):
+        return apply(inputs)
+    (x, gradient), sizes = _as_values(inputs[::2]), inputs[1]
+    if all(
+        axis.size and axis.taps and axis.size >= axis.taps * axis.dilation + axis.stride
+        for axis in _axes(attrs, x, _known_sizes(sizes))
+    ):
+        return apply([x, sizes, gradient])
+    return apply([_widened(x), sizes, _widened(gradient)]).astype(dtypes.bfloat16)
+
+
+def _known_sizes(sizes: Any) -> Sequence[int] | None:
+    sizes = as_value(sizes, dtypes.int32)
+    value = sizes.host_view() if sizes.has_value else sizes.constant_value()
+    return None if value is None or value.ndim != 1 else value.tolist()
+
+
+def _is_bfloat16(inputs: Sequence[Any]) -> bool:
+    given = [each.dtype for each in inputs if hasattr(each, "dtype")]
+    return bool(given) and all(dtype.name == "bfloat16" for dtype in given)
+
+
+def _as_values(inputs: Sequence[Any]) -> list[Any]:
+    """Convert inputs that share a dtype, which is that of a tensor among them."""
+    found = (each.dtype for each in inputs if isinstance(getattr(each, "dtype", 0), dtypes.DType))
+    dtype = next(found, None)
+    first = as_value(inputs[0], dtype)
+    return [first, *(as_value(each, first.dtype) for each in inputs[1:])]
+
+
+def _widened(x: Any) -> Any:
+    return x.astype(dtypes.float32)
+
+
+_GUARDS: dict[str, WindowGuard] = {
+    "Conv2D Conv3D DepthwiseConv2dNative": _extend_short_axes,
+    "AvgPool3D Conv3D ExtractVolumePatches MaxPool3D": _crop_unused_end,
+    "Conv3D": _widen_single_channel,
+    "Conv2DBackpropFilter Conv3DBackpropFilterV2 "
+    "DepthwiseConv2dNativeBackpropFilter": _widen_small_input,
+}
+GUARDED_WINDOWS = frozenset(" ".join(_GUARDS).split())
+
+
+def guards_for(op_name: str) -> list[WindowGuard]:
+    """Return the guards of the op with this name, outermost first."""
+    return [guard for names, guard in _GUARDS.items() if op_name in names.split()]
