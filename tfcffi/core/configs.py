@@ -1,6 +1,5 @@
 """Builds and checks the ConfigProto of a context or session."""
 
-import copy
 import operator
 from typing import Any
 
@@ -14,8 +13,9 @@ MOST_CPU_DEVICES = 1024
 
 # The runtime sets up each GPU once, by the options of the first context or session that uses it,
 # and refuses a later one that numbers the GPUs differently. The default context may be either, so
-# the first `gpu_options` that a program gives apply to every config that has none.
-_process_gpu_options: Any = None
+# the first such options that a program gives apply to every config that has none.
+_PROCESS_WIDE_FIELDS = "gpu_options", "pluggable_device_options"
+_process_wide_options: dict[str, bytes] = {}
 
 
 def config_bytes(
@@ -26,9 +26,10 @@ def config_bytes(
     soft_placement: bool | None = None,
 ) -> bytes:
     """Return `config` checked and serialised. The other arguments override it unless None."""
-    global _process_gpu_options
     given = config, cpu_devices, intra_op_threads, inter_op_threads, soft_placement
-    if all(each is None for each in (*given, _process_gpu_options)) and not process.is_inherited():
+    if all(each is None for each in given) and not (
+        _process_wide_options or process.is_inherited()
+    ):
         return b""
     proto = protos.parse(b"" if config is None else config, "ConfigProto")
     if cpu_devices is None:
@@ -43,10 +44,11 @@ def config_bytes(
     _within("inter_op_threads", proto.inter_op_parallelism_threads, -1)
     if soft_placement is not None:
         proto.allow_soft_placement = bool(soft_placement)
-    if _process_gpu_options is None and proto.gpu_options.ByteSize():
-        _process_gpu_options = copy.deepcopy(proto.gpu_options)
-    elif _process_gpu_options is not None and not proto.HasField("gpu_options"):
-        proto.gpu_options.CopyFrom(_process_gpu_options)
+    for field in _PROCESS_WIDE_FIELDS:
+        if own := getattr(proto, field).SerializeToString():
+            _process_wide_options.setdefault(field, own)
+        elif field in _process_wide_options:
+            getattr(proto, field).ParseFromString(_process_wide_options[field])
     if process.is_inherited():
         # The runtime folds constants on a thread that starts with the process's first graph, and
         # that a fork loses. So a forked child turns that pass off.
