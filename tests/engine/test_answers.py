@@ -1,5 +1,7 @@
 """Where OpenVINO alone would give another answer, an optimised model gives TensorFlow's."""
 
+import platform
+
 import numpy as np
 import pytest
 
@@ -78,10 +80,10 @@ def test_strings_and_state_stay_on_the_runtime(export):
 
     def network(words):
         x = ops.OneHot(ops.StringToHashBucketFast(words, 768), 768, 1.0, 0.0)
-        return {"y": ops.Tanh(x @ WIDE), "calls": calls.assign_add(1) + 0}
+        return {"y": ops.Sigmoid(x @ WIDE), "calls": calls.assign_add(1) + 0}
 
     report = assert_same(export(network, tfc.Spec((None,), "string")), words=["a", "b"])
-    assert "1 MatMul, 1 Tanh" in report and "StringToHashBucketFast" in report
+    assert "1 MatMul, 1 Sigmoid" in report and "StringToHashBucketFast" in report
 
 
 def test_a_shape_from_the_runtime_is_compiled_in(export):
@@ -214,7 +216,8 @@ def test_bfloat16_is_used_only_when_asked_for(export):
     )
     assert exact < 1e-4 and rough < 0.1
     with open("/proc/cpuinfo") as processor:
-        assert rough > 1e-3 or "avx512_bf16" not in processor.read()
+        has_bfloat16 = platform.machine() == "x86_64" and "avx512_bf16" in processor.read()
+    assert rough > 1e-3 or not has_bfloat16
 
 
 @pytest.mark.parametrize(

@@ -42,12 +42,12 @@ def chosen(condition):
     return lambda x: ops.SelectV2(condition(x), x, 2.0)
 
 
-UNARY = "Abs Elu LeakyRelu Neg Relu Relu6 Selu Sigmoid Softmax Square Tanh"
+UNARY = "Abs Elu LeakyRelu Neg Relu Relu6 Selu Sigmoid Softmax Square"
 BINARY = "Add AddV2 BiasAdd Maximum Minimum Mul SquaredDifference Sub"
 # Each takes a tensor of shape (None, 6, 6, 4).
 FLOAT_CASES = {
     **{name: getattr(ops, name) for name in UNARY.split()},
-    **{name: lambda x, n=name: getattr(ops, n)(ops.Tanh(x), weights(4)) for name in BINARY.split()},
+    **{name: lambda x, n=name: getattr(ops, n)(ops.Elu(x), weights(4)) for name in BINARY.split()},
     **{
         name: lambda x, n=name: getattr(ops, n)(positive(x))
         for name in ["Log", "Reciprocal", "Rsqrt", "Sqrt"]
@@ -71,7 +71,7 @@ FLOAT_CASES = {
         name: lambda x, n=name: getattr(ops, n)(x, [9, 13], half_pixel_centers=True)
         for name in ["ResizeBilinear", "ResizeNearestNeighbor"]
     },
-    "AddN": lambda x: ops.AddN([x, ops.Tanh(x), x]),
+    "AddN": lambda x: ops.AddN([x, ops.Elu(x), x]),
     "BatchMatMul": lambda x: ops.BatchMatMul(x, x, adj_y=True),
     "BatchMatMulV2": lambda x: ops.BatchMatMulV2(x, weights(6, 4, 5)),
     "BatchMatMulV3": lambda x: ops.BatchMatMulV3(x, x, tfc.float32, adj_x=True),
@@ -79,7 +79,7 @@ FLOAT_CASES = {
         ops.Reshape(x, [-1, 3, 3, 4]), [2, 2], [[0, 1], [1, 0]]
     ),
     "BroadcastTo": lambda x: ops.BroadcastTo(ops.Mean(x, [1], keep_dims=True), ops.Shape(x)),
-    "ConcatV2": lambda x: ops.ConcatV2([x, ops.Tanh(x)], -2),
+    "ConcatV2": lambda x: ops.ConcatV2([x, ops.Elu(x)], -2),
     "Conv2D": lambda x: ops.Conv2D(x, weights(2, 3, 4, 5), [1, 2, 2, 1], "SAME"),
     "Conv2DBackpropInput": lambda x: ops.Conv2DBackpropInput(
         [2, 12, 12, 4], weights(3, 3, 4, 4), x, [1, 2, 2, 1], "SAME"
@@ -91,17 +91,18 @@ FLOAT_CASES = {
     ),
     "Einsum": lambda x: ops.Einsum([x, x], "abcd,aecd->abe"),
     "Erf": lambda x: ops.Erf(x) + 1,
+    "Tanh": lambda x: ops.Tanh(x) + 1,
     "ExpandDims": lambda x: ops.ExpandDims(x, -2),
     "Fill": lambda x: ops.Fill(ops.Shape(x), 3.0) * x,
     "FusedBatchNormV3": lambda x: ops.FusedBatchNormV3(
-        ops.Tanh(x), *np.abs(weights(4, 4)), epsilon=0.1, is_training=False
+        ops.Elu(x), *np.abs(weights(4, 4)), epsilon=0.1, is_training=False
     )[0],
     "LogicalAnd": chosen(lambda x: ops.LogicalAnd(x > -0.5, x < 0.5)),
     "LogicalNot": chosen(lambda x: ops.LogicalNot(x > 0)),
     "LogicalOr": chosen(lambda x: ops.LogicalOr(x > 0.5, x < -0.5)),
     "MatMul": lambda x: ops.MatMul(ops.Reshape(x, [-1, 4]), weights(5, 4), transpose_b=True),
     "MirrorPad": lambda x: ops.MirrorPad(x, PADDINGS, "REFLECT"),
-    "Pack": lambda x: ops.Pack([x, ops.Tanh(x)], axis=-1),
+    "Pack": lambda x: ops.Pack([x, ops.Elu(x)], axis=-1),
     "Pad": lambda x: ops.Pad(x, PADDINGS),
     "Pow": lambda x: ops.Pow(x, 3.0),
     "RealDiv": lambda x: ops.RealDiv(x, positive(x)),

@@ -26,7 +26,7 @@ def heavy(export):
 
     def network(x):
         for _ in range(40):
-            x = ops.Tanh(x @ weights)
+            x = ops.Sigmoid(x @ weights)
         return {"y": x}
 
     return export(network, tfc.Spec((None, 512))), np.ones((1024, 512), "f4")

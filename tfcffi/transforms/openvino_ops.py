@@ -6,6 +6,7 @@ Tile is not listed, because OpenVINO tiles the wrong axis of a convolution's res
 """
 
 import math
+import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -59,6 +60,8 @@ CAST_SOURCES = (dtypes.bool_, dtypes.uint8, dtypes.int32, dtypes.float32)
 # These are accurate only to about 1e-7, however small the result. That is enough inside a GELU or a
 # Mish, which use them through the given ops. Erfc has the same fault, and is not listed at all.
 _COARSE_NEAR_ZERO = {"Erf": _names("Add AddV2"), "Softplus": _names("Tanh")}
+if os.uname().machine == "aarch64":  # Its Tanh for Arm has that fault too.
+    _COARSE_NEAR_ZERO["Tanh"] = _names("Add AddV2")
 _COMPARISONS = _names("Greater GreaterEqual Less LessEqual")
 # In a compilation with unknown sizes, these may clamp an index or broadcast instead of failing.
 _LENIENT_OPS = _names(
@@ -118,7 +121,8 @@ class OpenVinoSelector:
         op = node.op
         if is_set(node.definition, "_XlaMustCompile"):
             return "a recurrent layer or other function that XLA compiles"
-        if node in self._coarse_results:
+        is_mish = op == "Tanh" and node.inputs[0].node.op == "Softplus"
+        if node in self._coarse_results and not is_mish:
             return "OpenVINO loses the digits of its small results"
         if op == "Shape":
             if node.attr("out_type") is not dtypes.int32:
