@@ -401,3 +401,19 @@ def test_errors_say_what_to_use_instead():
     with pytest.raises(errors.DTypeError, match=r"dict\(frame\)"):
         Dataset.from_slices(frame)
     assert [row["text"].item() for row in Dataset.from_slices(dict(frame))] == [b"a"]
+
+
+@pytest.mark.parametrize(
+    "stages",
+    [
+        lambda data, v: data.map(lambda x: x + v),
+        lambda data, v: data.map(lambda x: x + v).batch(1).zip(data).map(lambda a, b: a[0] + b),
+        lambda data, v: Dataset.from_slices(np.int32(range(50))).filter(lambda x: x == v),
+    ],
+)
+def test_a_function_sees_a_variable_as_it_is_when_the_element_is_asked_for(stages):
+    v, seen = tfc.Variable(0), []
+    for element in stages(Dataset.from_slices(np.zeros(50, np.int32)), v):
+        seen.append(element.item())
+        v.assign_add(1)
+    assert seen == list(range(50))

@@ -17,6 +17,7 @@ from tfcffi.core import dtypes, shapes
 from tfcffi.data import fingerprints, parsing, seeding, truncation
 from tfcffi.dispatch.values import as_value
 from tfcffi.eager.tensor import Tensor
+from tfcffi.eager.variable import variable_of
 from tfcffi.errors import DTypeError, InvalidArgumentError, NotFoundError
 from tfcffi.files import uris
 from tfcffi.files.uris import AnyPath
@@ -200,9 +201,9 @@ class Dataset:
             raise DTypeError("The function given to `map` must return tensors, and no None")
         spec = nest.map_leaves(lambda x: Spec(x.shape, x.dtype), concrete.structured_outputs)
         calls = _AUTOTUNE if parallel is True else _at_least(0, parallel, "parallel")
-        source, captures = self, concrete.captures
+        source, captures = self._not_running_ahead_of(concrete), concrete.captures
         if seeding.is_seeded(concrete):
-            source, concrete = _random_seeds().zip(self), seeding.with_seed_first(concrete)
+            source, concrete = _random_seeds().zip(source), seeding.with_seed_first(concrete)
         # Without `preserve_cardinality`, an OutOfRange error in the function would end the epoch.
         if not calls or concrete.is_seeded:  # The ops that still have state must run in order.
             op = functools.partial(ops.MapDataset, preserve_cardinality=True)
@@ -234,10 +235,10 @@ class Dataset:
         is_bool = getattr(result, "dtype", None) is dtypes.bool_
         if not is_bool or not shapes.compatible(result.shape, ()):
             raise DTypeError(f"The function given to `filter` must return one bool, got {result}")
-        captures = concrete.captures
+        source, captures = self._not_running_ahead_of(concrete), concrete.captures
         if not seeding.is_seeded(concrete):
-            return self._apply(ops.FilterDataset, captures, concrete, adds_work=True)
-        pairs, concrete = _random_seeds().zip(self), seeding.with_seed_first(concrete)
+            return source._apply(ops.FilterDataset, captures, concrete, adds_work=True)
+        pairs, concrete = _random_seeds().zip(source), seeding.with_seed_first(concrete)
         return pairs._apply(ops.FilterDataset, captures, concrete).map(lambda _, element: element)
 
     def shuffle(self, buffer_size: int, *, seed: int | None = None) -> Dataset:
@@ -508,6 +509,18 @@ class Dataset:
         dataset._has_work_to_tune = self._has_work_to_tune or adds_work
         dataset._hints, dataset._source_files = self._hints, self._source_files
         return dataset
+
+    def _not_running_ahead_of(self, function: ConcreteFunction) -> Dataset:
+        """Keep the runtime from prefetching of its own accord if a function uses a variable.
+
+        Which of the variable's values the function saw would depend on timing. Later stages inherit
+        the options.
+        """
+        if all(variable_of(capture) is None for capture in function.captures):
+            return self
+        rewrites = "inject_prefetch", "map_and_batch_fusion", "map_parallelization"
+        options = protos.Options(optimization_options=dict.fromkeys(rewrites, False))
+        return self._apply(ops.OptionsDataset, options.SerializeToString())
 
     def _trace(self, function: Callable[..., Any]) -> ConcreteFunction:
         spec = self.element_spec
