@@ -226,7 +226,7 @@ def test_bfloat16_is_used_only_when_asked_for(export):
         ([0, 2], "VALID", False),
         ([0, 2], "EXPLICIT", False),
         ([0, 1], "SAME", False),
-        ([1, 1], "VALID", True),
+        ([0, 1], "VALID", True),
     ],
 )
 def test_a_window_may_hold_nothing_but_padding(export, pads, padding, is_offloaded):
@@ -249,3 +249,12 @@ def test_an_overflow_inside_a_region_gives_nan(export, weight, value):
     signs[::2] = -1
     path = export(lambda x: {"y": ops.Relu(ops.Relu(x @ large) @ signs)}, tfc.Spec((None, 64)))
     assert np.isnan(SavedModel(path, optimize=True)(np.full((1, 64), value, "f4"))["y"]).all()
+
+
+def test_the_taps_of_a_dilated_filter_may_straddle_the_input(export):
+    weights = WIDE[:16, :16].reshape(2, 1, 1, 8, 16)
+    path = export(
+        lambda x: ops.Conv3D(x, weights, [1] * 5, "SAME", dilations=[1, 2, 1, 2, 1]),
+        tfc.Spec((1, 1, 3, 1, 8)),
+    )
+    assert "OpenVINO in" not in assert_same(path, x=np.ones((1, 1, 3, 1, 8), "f4"))

@@ -179,3 +179,23 @@ def test_a_bad_label_does_not_spoil_a_compiled_training_step():
     with pytest.raises(errors.InvalidArgumentError):
         step(np.int32([0, 1, 4]))
     assert state() == before
+
+
+@pytest.mark.parametrize("data_format", ["NHWC", "NCHW"])
+@pytest.mark.parametrize("factor", [1.0, 0.25])
+def test_a_batch_norm_keeps_its_variance_beside_a_large_mean(data_format, factor):
+    x = np.random.default_rng(0).normal(3000, 1, (4, 3, 3, 3)).astype(np.float32)
+    ones = np.ones(3, np.float32)
+
+    def normalize(x):
+        with tfc.GradientTape() as tape:
+            tape.watch(x)
+            y, mean, variance, *_ = ops.FusedBatchNormV3(
+                x, ones, ones, ones, ones, data_format=data_format, exponential_avg_factor=factor
+            )
+            loss = (y**3).sum()
+        return y, mean, variance, tape.gradient(loss, x)
+
+    compiled = tfc.function(normalize, jit_compile=True)(x)
+    for actual, expected in zip(compiled, normalize(tfc.tensor(x)), strict=True):
+        assert_same(actual, expected, rtol=1e-2, atol=2e-2)

@@ -1,7 +1,8 @@
 """Rewrites the ops in compiled functions for which XLA gives other results than the kernels."""
 
+from tfcffi.core import dtypes
 from tfcffi.transforms import graph_defs, serialization
-from tfcffi.transforms.dataflow import Dataflow, Node
+from tfcffi.transforms.dataflow import Dataflow, Edge, Node
 from tfcffi.transforms.library import Library
 
 # For each op, the one that adds up the same elements.
@@ -66,7 +67,30 @@ def _multiply_in_kernel_order(node: Node) -> None:
     node.become("Mul", [halved, node.derive("Square", [root], T=dtype)], T=dtype)
 
 
+def _center_before_batch_norm(node: Node) -> None:
+    """XLA takes the variance as a difference of mean squares, which a large mean wipes out."""
+    dtype = node.attr("T")
+    if not node.attr("is_training") or dtype is not dtypes.float32:
+        return
+    layout = node.attr("data_format").decode()
+    axes = node.derive_constant([axis for axis, name in enumerate(layout) if name != "C"])
+    shift = node.derive("Mean", [node.inputs[0], axes], T=dtype, keep_dims=True)
+    weight = node.derive_constant(node.attr("exponential_avg_factor"), dtype)
+    count = 6 if node.op == "FusedBatchNormV3" else 5
+    norm = node.detach().node
+    norm.inputs = [node.derive("Sub", [node.inputs[0], shift], T=dtype), *node.inputs[1:]]
+    outputs = [Edge(norm, port) for port in range(count)]
+    # The running mean has only a share of the batch's mean, which is kept for the gradient.
+    shift = node.derive("Reshape", [shift, node.derive_constant([-1])], T=dtype)
+    for port, added in (1, node.derive("Mul", [shift, weight], T=dtype)), (3, shift):
+        outputs[port] = node.derive("AddV2", [outputs[port], added], T=dtype)
+    node.become_identities(outputs, [dtype] * count)
+
+
 _REWRITES = {
+    **dict.fromkeys(
+        ["FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"], _center_before_batch_norm
+    ),
     **dict.fromkeys(_SUMS, _keep_nan_in_reduction),
     **dict.fromkeys(["Maximum", "Minimum"], _keep_nan_in_pair),
     "RsqrtGrad": _multiply_in_kernel_order,
