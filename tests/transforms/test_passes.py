@@ -198,6 +198,14 @@ def test_softmax_of_a_row_that_is_not_finite(row):
     traced_ops(ops.Softmax, np.float32([row, [1, 2, 3]]))
 
 
+@pytest.mark.parametrize("shape", [(3,), (2, 1, 2, 1, 2, 3), (2, 1, 0, 1, 2, 3), (1,) * 6 + (0,)])
+@pytest.mark.parametrize("knows_rank", [True, False])
+def test_softmax_of_any_rank(shape, knows_rank):
+    x = normal(*shape)
+    spec = tfc.Spec([None] * len(shape) if knows_rank else None)
+    assert_same(tfc.function(ops.Softmax, signature=[spec])(x), ops.Softmax(x), rtol=1e-5)
+
+
 def test_negative_zeros_keep_their_sign(tmp_path):
     model = load(tmp_path, lambda x: 1 / (x * np.full(300, -0.0, "f4")), (300,))
     assert (model(np.ones(300))["output_0"] == -np.inf).all()

@@ -122,7 +122,7 @@ class Pipeline:
     def _guard_kernels(self, graph: Dataflow, shapes: Shapes) -> None:
         separate_pads(graph)
         guard_convolutions(graph, shapes)
-        guard_softmaxes(graph)
+        guard_softmaxes(graph, shapes)
         keep_negative_zeros(graph)
         self._optimize_callees(graph)
         mend_compiled_ops(graph, self.library)
