@@ -16,6 +16,7 @@ CALLS = [
     "AdjustHue(f(1, 1, 3), c(<-0.5|np.inf>))",
     "AvgPool(f(1, 2, 2, 1), [1, <1|0>, 1, 1], [1] * 4, 'SAME')",
     "AvgPool(f(<1, |>2, 2, 1), [1] * 4, [1] * 4, 'SAME')",
+    f"MaxPool3D({_CUBE}, [1, *[<9|1000>] * 3, 1], [1] * 5, 'SAME')",
     "AudioSpectrogram(f(8, 1), <2|0>, 1)",
     "CombinedNonMaxSuppression(f(<1, 1, 1, 4|>), f(1, 1, 1), c(1), c(1), f(), f())",
     "ConjugateTranspose(c([<1|'a'>]), i(0))",

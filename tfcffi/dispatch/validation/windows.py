@@ -5,6 +5,7 @@ its input, and some gradient kernels do likewise. The other kernels give an empt
 shape inference raises. Refusing all such calls makes eager code and graphs agree.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -64,7 +65,21 @@ def _window_fits(op: Any, all_inputs: list[Any]) -> Any:
     return every(all_inputs[0].size(axis) >= size for axis, size in least.items())
 
 
+def _window_is_bounded(ksize: Sequence[int], padding: bytes, all_inputs: list[Any]) -> Any:
+    """oneDNN visits every place in a window, even in the padding, and cannot be interrupted.
+
+    No window needs to be twice as long as the input, which for three axes is eight times as large.
+    """
+    places = min(math.prod(ksize), 2**62)
+    return padding != b"SAME" or places <= 2**20 or all_inputs[0].count >= places // 8
+
+
 RULES: list[Rule] = [
+    (
+        "AvgPool AvgPool3D MaxPool MaxPool3D",
+        "A window of over 2**20 elements cannot be far larger than the input",
+        _window_is_bounded,
+    ),
     (
         patterns_of(Trait.SLIDES_WINDOW),
         "The window must fit in the padded input, and no spatial axis can be empty",
