@@ -507,6 +507,22 @@ def test_run_takes_serving_bodies(command, body, expected):
     assert json.loads(command("run", json.dumps(body), "--json")) == expected
 
 
+def test_run_names_a_stray_key_of_a_serving_body(command):
+    body = json.dumps({"signature_name": "vector", "instances": [[1, 2]], "note": ""})
+    assert "cannot also have 'note'" in command("run", body, fails=True)
+
+
+def test_a_minus_sign_that_looks_like_a_hyphen_is_named(score):
+    assert "U+2212" in score("x\n\N{MINUS SIGN}2\n", "-s scalar", fails=True)
+
+
+def test_chunks_of_dictionary_encoded_float16_keep_their_values(path):
+    column = pa.array(np.float16([1.5, np.nan, -2])).dictionary_encode()
+    table = pa.table({"x": pa.chunked_array([column[:1], column[1:]])})
+    scores = tfc.SavedModel(path).score(table, signature="pooled", fetch="y")
+    assert_same(scores["y"], np.float32([1.5, np.nan, -2]))
+
+
 def test_run_names_an_unknown_feature(command):
     assert "no feature 'agee'" in command("run", "-s", "examples", '[{"agee": 1}]', fails=True)
 

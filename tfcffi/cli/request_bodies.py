@@ -18,7 +18,13 @@ def body_form(given: Mapping[str, Any], keys: Collection[str]) -> str | None:
     `keys` are the model's inputs, which may have the same names as a body's keys.
     """
     forms = [form for form in _FORMS if form in given]
-    if len(forms) != 1 or given.keys() - {*forms, "signature_name", "context"}:
+    if len(forms) != 1:
+        return None
+    if others := given.keys() - {*forms, "signature_name", "context"}:
+        if forms[0] not in keys and others.isdisjoint(keys):
+            raise InvalidArgumentError(
+                f"A request body with {forms[0]!r} cannot also have {listing(sorted(others))}"
+            )
         return None
     value = given[forms[0]]
     rows = value[:1] if isinstance(value, list) else [value]

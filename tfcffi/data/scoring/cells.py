@@ -140,6 +140,8 @@ def _advice(leaves: pa.Array, numbers: NumberFormat) -> str:
         return ". Pass --decimal-comma if the comma is a decimal point, or else remove it"
     if isinstance(value, str) and value.strip() in _MISSING_MARKS:
         return ". Give a number for it with --missing, or `missing=` in Python"
+    if isinstance(value, str) and "\N{MINUS SIGN}" in value:
+        return ". Replace its typographic minus sign (U+2212) with a hyphen"
     if isinstance(value, str) and _IMAGE_NAME.search(value):
         return ". Files that a table names are not opened, so score the images' folder instead"
     return ""
