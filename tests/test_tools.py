@@ -1,6 +1,7 @@
 """Quick slices of the fuzzer and the stress test."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -40,6 +41,13 @@ def test_fuzzed_ops_raise_instead_of_crashing():
     assert run_tool("fuzz.py", *common, *guarded, "--traced", *limits).startswith("0 of")
 
 
+def test_fuzzed_array_functions_and_workflows_give_right_answers():
+    targets = ["array.manipulation", "array.linalg", "nn.pooling", "workflows"]
+    report = run_tool("fuzz.py", *targets, "--traced", "--calls", "20", "--seconds", "60")
+    assert report.startswith("0 of 8 targets failed in 160 calls")
+    assert int(re.search(r"of which (\d+)", report)[1]) > 40
+
+
 def fuzzed(setup, *arguments):
     code = f"import sys, fuzz\n{setup}\nsys.argv[1:] = {arguments}\nfuzz.main()"
     return run_python(code, cwd=ROOT / "tools", returncode=1).stdout
@@ -53,6 +61,14 @@ def test_fuzzer_finds_the_crash_behind_a_guard():
 def test_fuzzer_reports_a_guard_that_refuses_a_sound_call():
     setup = "fuzz.checks.ranks.RULES.append(('Neg', '1'))"
     assert "refused: ops.Neg(" in fuzzed(setup, "Neg", "--refusals", "--calls", "20")
+
+
+def test_fuzzer_reports_a_wrong_answer():
+    setup = (
+        "import tfcffi; tfcffi.flip = fuzz.arrays.functools.wraps(tfcffi.flip)(lambda x, **_: x)"
+    )
+    report = fuzzed(setup, "array.manipulation", "--calls", "300", "--seconds", "60")
+    assert "wrong: check(False, 'flip'" in report
 
 
 def test_eight_threads_get_right_answers():

@@ -190,12 +190,19 @@ def is_like_numpy(name: str, arguments: list[Any], named: dict[str, Any]) -> boo
         return False
     if tfc.string in asked or any(x.dtype == object for x in values):
         return False
+    if any(type(x) is int and abs(x) >= 10**6 for x in flat) or (name, named.get("n")) == (
+        "diff",
+        0,
+    ):
+        return False  # NumPy loops or wraps on a huge count, and drops `prepend` if `n` is 0.
+    if name in ("clip", "nextafter") and len({x.dtype for x in values}) > 1:
+        return False  # These show that the kinds promote in another way.
     floats = [x.astype(complex) for x in values if is_inexact(x)]
     if floats and not all(dtype.is_floating or dtype.is_complex for dtype in asked):
         return False  # A float that is out of an integer's range has no defined value.
-    if function(name).__module__.endswith(("linalg", "fft", "products", "creation")):
-        # Where NaN spreads depends on the algorithm, and LAPACK can loop for ever on an infinity.
-        return all(np.isfinite(x).all() for x in floats) and "rtol" not in named
+    if function(name).__module__.endswith(("linalg", "fft", "products", "creation", "sets")):
+        # What extreme values give depends on the algorithm, and LAPACK can loop on an infinity.
+        return all((abs(x.astype(complex)) < 100).all() for x in values) and "rtol" not in named
     # Integers become float32 here, and NumPy keeps them exact.
     return bool(floats) or name not in ("reciprocal", "sin", "cos", "tan")
 
