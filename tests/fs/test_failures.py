@@ -298,7 +298,8 @@ def test_a_fork_and_an_exit_leave_open_writers_alone(tmp_path):
 def test_write_file_keeps_a_local_file_when_the_disk_fills(tmp_path):
     run_python(
         """
-        import os, resource, signal
+        import os, resource, signal, sys
+        sys.dont_write_bytecode = True  # The limit below would cut cached modules short.
         specs = [tfc.Spec((), "string")] * 2
         traced = tfc.function(ops.WriteFile, signature=specs)
 

@@ -175,3 +175,30 @@ def test_a_failed_write_of_a_memoryview_can_be_collected(tmp_path):
             gc.collect()
     """)
     assert result.stderr == ""
+
+
+@pytest.mark.slow
+def test_a_pattern_never_skips_a_local_directory_that_it_cannot_list(tmp_path):
+    run_python(
+        """
+        import os, pytest
+
+        for name in "data/open/a.txt", "data/closed/b.txt", "data/c.txt":
+            ops.WriteFile(name, "text")
+        traced = tfc.function(ops.MatchingFiles, signature=[tfc.Spec((), tfc.string)])
+        listers = [ops.MatchingFiles, traced, tfc.Dataset.from_files]
+        for lister in listers:
+            assert len(list(lister("data/*/*.txt"))) == 2
+        os.chmod(".", 0o755)
+        os.chmod("data/closed", 0)
+        if os.geteuid() == 0:  # Root can list anything.
+            os.seteuid(65534)
+        for lister in listers:
+            with pytest.raises(tfc.errors.PermissionDeniedError, match="data/closed"):
+                lister("data/*/*.txt")
+        assert ops.MatchingFiles("data/o*/*.txt").tolist() == [b"data/open/a.txt"]
+        assert ops.MatchingFiles("absent/*").tolist() == []
+        """,
+        cwd=tmp_path,
+    )
+    (tmp_path / "data/closed").chmod(0o700)

@@ -5,10 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from fs_support import dataset_of, raising, read_records
+from support import run_python
 
 import tfcffi as tfc
 from tfcffi import errors, fs, ops
 from tfcffi.fs import unclosed_files
+from tfcffi.fs.piped_files import PipedFile
 
 
 def copy(sources, target):
@@ -65,6 +67,74 @@ def test_a_dataset_that_fails_midway_leaves_the_old_file(run, source, posix):
     with pytest.raises(errors.NotFoundError, match="missing"):
         run([source, f"{source}.missing"], f"{posix}/f")
     assert (fs.read(f"{posix}/f"), fs.listdir(posix)) == (b"old", ["f"])
+
+
+@every_way
+def test_a_dataset_that_fails_midway_leaves_an_old_local_file(run, source, tmp_path):
+    fs.write(tmp_path / "f", "old")
+    with pytest.raises(errors.NotFoundError, match="missing"):
+        run([source, f"{source}.missing"], f"{tmp_path}/f")
+    assert (fs.read(tmp_path / "f"), fs.listdir(tmp_path)) == (b"old", ["f"])
+
+
+@pytest.mark.slow
+def test_a_full_disk_raises_and_leaves_an_old_local_file(tmp_path):
+    run_python(
+        """
+        import os, pytest, resource, sys
+
+        sys.dont_write_bytecode = True  # The limit below would cut cached modules short.
+
+        def write(data, name, compression):
+            ops.DatasetToTFRecord(data.variant, name, compression)
+
+        def traced(data, name, compression):
+            tfc.function(lambda: write(data, name, compression))()
+
+        def method(data, name, compression):
+            data.write_tfrecords(name, compression=compression)
+
+        tfc.fs.write("f", "old")
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        for size in 2000, 500_000:  # The first fits in the runtime's buffer.
+            data = tfc.Dataset.from_slices([np.random.default_rng(0).bytes(size)])
+            for run in write, traced, method:
+                for compression in "", "GZIP":
+                    with pytest.raises(tfc.errors.ResourceExhaustedError, match="too large"):
+                        run(data, "f", compression)
+                    assert (tfc.fs.read("f"), os.listdir()) == (b"old", ["f"])
+        """,
+        cwd=tmp_path,
+    )
+
+
+def test_a_queued_write_is_stored_when_it_has_run(tmp_path):
+    with tfc.Context(asynchronous=True):
+        tfc.Dataset.from_slices(["a", "b"]).write_tfrecords(tmp_path / "f")
+    assert (os.listdir(tmp_path), read_records(f"{tmp_path}/f")) == (["f"], [b"a", b"b"])
+
+
+def test_a_pipe_that_no_kernel_opens_is_freed(tmp_path):
+    file = PipedFile("f", f"{tmp_path}/f")
+    file.abandon()
+    assert not os.listdir(tmp_path) and not os.path.exists(file.pipe_name)
+
+
+def test_a_model_that_was_built_without_the_scheme_reports_a_failed_upload(
+    source, faulty, tmp_path, monkeypatch
+):
+    def save(target):
+        copy([source], target)
+        return target
+
+    filesystem, scheme = faulty
+    with monkeypatch.context() as patch:
+        patch.setattr("tfcffi.files.backends.registered", {})
+        signature = [tfc.Spec((), tfc.string)]
+        tfc.SavedModel.export(tmp_path / "model", tfc.function(save, signature=signature))
+    filesystem.faults["put_file"] = raising(ConnectionError("lost"))
+    with tfc.SavedModel(tmp_path / "model") as model, pytest.raises(ConnectionError, match="lost"):
+        model(target=f"{scheme}f")
 
 
 @every_way

@@ -89,6 +89,12 @@ def memory_file(name: str) -> int:
     return _checked(_libc.memfd_create(name.encode(), _MFD_CLOEXEC))
 
 
+def enlarge_pipe(descriptor: int, size: int) -> None:
+    """Let a pipe hold `size` bytes, if the user's limits allow that."""
+    with contextlib.suppress(OSError):
+        fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, size)
+
+
 def descriptor_path(descriptor: int) -> str:
     """Return a path that opens the same file as `descriptor`, even if that file has no name."""
     return f"/proc/self/fd/{descriptor}"

@@ -473,10 +473,7 @@ class Dataset:
             raise DTypeError(f"A TFRecord file holds scalar strings, but the elements are {spec}")
         name = uris.as_str(path)
         compression = _compression_type(name, compression)
-        with contextlib.ExitStack() as stack:
-            if local := uris.local_path(name):
-                name = stack.enter_context(files.AtomicFile(local)).name
-            ops.DatasetToTFRecord(self.variant, os.fsencode(name), compression)
+        ops.DatasetToTFRecord(self.variant, os.fsencode(name), compression)
 
     def __iter__(self) -> Iterator[Any]:
         elements, structure = iterate(self._iterable, self._specs), self._structure

@@ -3,7 +3,6 @@
 from tfcffi.files.atomic import AtomicFile as AtomicFile
 from tfcffi.files.atomic import temporary_directory as temporary_directory
 from tfcffi.files.backends import Stat as Stat
-from tfcffi.files.backends import apply_and_close as apply_and_close
 from tfcffi.files.operations import all_names as all_names
 from tfcffi.files.operations import exists as exists
 from tfcffi.files.operations import isdir as isdir

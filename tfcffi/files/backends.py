@@ -1,7 +1,7 @@
 """What a kind of storage must provide, and the table of schemes that `tfcffi.fs` serves."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterable
+from typing import NamedTuple, Protocol
 
 
 class Stat(NamedTuple):
@@ -40,16 +40,6 @@ class RegisteredBackend(Backend, Protocol):
     """The backend of a scheme that was registered with `tfcffi.fs`."""
 
     def path(self, uri: str, /) -> str: ...
-    def apply_and_close(self, op: Any, inputs: Sequence[Any], apply: Callable[..., Any]) -> Any: ...
 
 
 registered: dict[str, RegisteredBackend] = {}
-
-
-def apply_and_close(op: Any, inputs: Sequence[Any], apply: Callable[..., Any]) -> Any:
-    """Guard an op that never closes the file that it writes, and so would miss a failed upload.
-
-    Every registered backend has the same guard, which serves all of their schemes.
-    """
-    backend = next(iter(registered.values()), None)
-    return backend.apply_and_close(op, inputs, apply) if backend else apply(op, inputs)

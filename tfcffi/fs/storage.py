@@ -13,7 +13,7 @@ from typing import Any
 
 from tfcffi.errors import AbortedError, AlreadyExistsError, DTypeError, FailedPreconditionError
 from tfcffi.files import Stat, temporary_names
-from tfcffi.fs import unclosed_files, wrappers
+from tfcffi.fs import wrappers
 from tfcffi.fs.block_cache import BlockCache
 from tfcffi.fs.client import Client, request
 from tfcffi.fs.entries import Entry, entry_of
@@ -34,7 +34,6 @@ class Storage:
 
     max_read_ahead = 16 << 20
     directory_suffix = ""  # What the runtime expects after a directory's name in a listing.
-    apply_and_close = staticmethod(unclosed_files.apply_and_close)
 
     def __init__(
         self,

@@ -3,6 +3,9 @@
 The runtime destroys that file in the same way whether the dataset succeeded or failed, and ignores
 any error. So one op gives the kernel a temporary name to write to, and a second op, which runs only
 if the kernel succeeded, commits the file under its real name. Being ops, they work in graphs too.
+
+On a registered scheme, the temporary name leads to a Writer that is kept open. For a local file it
+is the name of a PipedFile's pipe.
 """
 
 import contextlib
@@ -13,6 +16,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tfcffi.capi import process
 from tfcffi.core import dtypes
 from tfcffi.core.conversion import Array
 from tfcffi.dispatch import scope
@@ -20,6 +24,7 @@ from tfcffi.dispatch.op import Op
 from tfcffi.dispatch.values import as_value
 from tfcffi.errors import AbortedError
 from tfcffi.files import backends, error_codes, temporary_names, uris
+from tfcffi.fs.piped_files import PipedFile
 from tfcffi.fs.writers import Writer
 from tfcffi.graph.operation import Output
 
@@ -28,21 +33,29 @@ _MAX_WAIT_SECONDS = 60.0
 _MAX_UNCOMMITTED, _MAX_UNOPENED = 64, 4096
 targets: dict[str, str] = {}  # The real URI of each temporary one that no kernel has opened yet.
 _uncommitted: dict[str, tuple[float, Writer]] = {}
+_piped: dict[str, PipedFile] = {}
 _lock = threading.RLock()
 
 
-def apply_and_close(op: Any, inputs: Sequence[Any], apply: Callable[..., Any]) -> Any:
-    """Apply an op that writes the file named by its second input, and commit that on success."""
+def apply_and_close(
+    op: Any, inputs: Sequence[Any], apply: Callable[..., Any], *, registered_only: bool
+) -> Any:
+    """Apply an op that writes the file named by its second input, and commit that on success.
+
+    With `registered_only`, the op is applied as it is if its file is known to be on no registered
+    scheme, so that a graph can still be exported.
+    """
     builder = scope.current_scope()
     for value in inputs:
         if builder.is_eager and isinstance(value, Output):
             builder = value.scope_for(builder)
     with scope.using(builder):
         target = as_value(inputs[1], dtypes.string)
-        known = target.constant_value() if isinstance(target, Output) else target.numpy()
-        if known is not None and not _is_registered(known):
-            return apply(op, [inputs[0], target, *inputs[2:]])
-        temporary_name_op, commit_op = _python_ops()
+        if registered_only:
+            known = target.constant_value() if isinstance(target, Output) else target.numpy()
+            if known is not None and not _is_registered(known):
+                return apply(op, [inputs[0], target, *inputs[2:]])
+        temporary_name_op, commit_op = python_ops()
         temporary = temporary_name_op(target)
         try:
             written = builder.apply(op, [inputs[0], temporary, *inputs[2:]], "uncommitted")
@@ -57,9 +70,11 @@ def apply_and_close(op: Any, inputs: Sequence[Any], apply: Callable[..., Any]) -
 
 
 @functools.cache
-def _python_ops() -> tuple[Op, Op]:
+def python_ops() -> tuple[Op, Op]:
+    """Return the op that gives a temporary name for a target, and the op that commits it."""
     from tfcffi.extend.python_ops import define_op
 
+    process.before_exit(_abandon_piped_files, last=True)
     name_op, commit_op = "TfcffiTemporaryFileName", "TfcffiCommitFile"
     target, temporary = "target: string", "temporary: string"
     define_op(name_op, inputs=[target], outputs=[temporary], stateful=True)(_temporary_name)
@@ -73,12 +88,22 @@ def _is_registered(uri: Array) -> bool:
 
 
 def _temporary_name(target: Array) -> Array | bytes:
-    if not _is_registered(target):
+    if target.ndim:  # The kernel reports this mistake.
         return target
     _discard_overdue()
     uri = os.fsdecode(target.item())
-    temporary = temporary_names.beside(uri)
-    targets[temporary] = uri
+    if uri in targets or uri in _piped:  # The op was guarded in its graph and by the pipeline.
+        return target
+    if _is_registered(target):
+        temporary = temporary_names.beside(uri)
+        targets[temporary] = uri
+    elif path := uris.local_path(uri):
+        with error_codes.translated(uri):
+            file = PipedFile(uri, path)
+        temporary = file.pipe_name
+        _piped[temporary] = file
+    else:
+        return target
     return os.fsencode(temporary)
 
 
@@ -99,8 +124,10 @@ def keep_until_committed(temporary: str, writer: Writer) -> None:
     _discard_overdue()
 
 
-def _take(temporary: str) -> Writer:
+def _take(temporary: str) -> Writer | PipedFile:
     with _lock:
+        if temporary in _piped:
+            return _piped.pop(temporary)
         if temporary not in _uncommitted:
             raise AbortedError("A finished file waited too long to be stored; write it again")
         return _uncommitted.pop(temporary)[1]
@@ -110,6 +137,16 @@ def _discard_overdue() -> None:
     with _lock:
         for temporary in list(targets)[:-_MAX_UNOPENED]:
             targets.pop(temporary, None)
-        for temporary, (since, _) in list(_uncommitted.items()):
-            if len(_uncommitted) > _MAX_UNCOMMITTED or time.monotonic() - since > _MAX_WAIT_SECONDS:
+        idle = [(since, temporary) for temporary, (since, _) in _uncommitted.items()]
+        idle += [
+            (since, name) for name, file in _piped.copy().items() if (since := file.idle_since)
+        ]
+        for newer, (since, temporary) in enumerate(sorted(idle, reverse=True)):
+            if newer >= _MAX_UNCOMMITTED or time.monotonic() - since > _MAX_WAIT_SECONDS:
                 _take(temporary).abandon()
+
+
+def _abandon_piped_files() -> None:
+    with _lock:
+        while _piped:
+            _piped.popitem()[1].abandon()

@@ -38,10 +38,13 @@ from tfcffi.transforms.passes.merge_tensordots import merge_tensordots
 from tfcffi.transforms.passes.remove_identities import remove_identities
 from tfcffi.transforms.passes.rewrite_recurrences import rewrite_recurrences
 from tfcffi.transforms.passes.separate_pads import separate_pads
+from tfcffi.transforms.passes.write_atomically import GUARDED_FILE_OPS, write_atomically
 from tfcffi.transforms.shape_inference import Shapes, StaticShapes
 
 _FUSABLE = frozenset({"Conv2D", "DepthwiseConv2dNative", "MatMul", "Mean", "Sigmoid"})
-GUARDED_OPS = GUARDED_CONVOLUTIONS | GUARDED_WINDOWS | {"Const", "Pad", "Softmax"}
+GUARDED_OPS = (
+    GUARDED_CONVOLUTIONS | GUARDED_WINDOWS | GUARDED_FILE_OPS | {"Const", "Pad", "Softmax"}
+)
 """The ops that `Pipeline.guard` may rewrite, besides those that run functions."""
 _serials = itertools.count()
 
@@ -124,6 +127,9 @@ class Pipeline:
         guard_convolutions(graph, shapes)
         guard_softmaxes(graph, shapes)
         keep_negative_zeros(graph)
+        # This adds Python ops, which no other process has.
+        if not (self._is_remote or (self._target and self._target.connection)):
+            write_atomically(graph)
         self._optimize_callees(graph)
         mend_compiled_ops(graph, self.library)
         check_compiled_calls(graph, self.library)

@@ -7,7 +7,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tfcffi import files
 from tfcffi.capi.library import release
 from tfcffi.core import dtypes, host_tensors, shapes
 from tfcffi.dispatch import file_writes, seeds
@@ -235,7 +234,8 @@ _GUARDS: dict[str, Guard] = {
     "MaxPoolGrad MaxPool3DGrad": _avoid_onednn_if_maybe_empty,
     "InplaceAdd InplaceSub InplaceUpdate _ParallelConcatUpdate": _copy_first_input,
     "WriteFile": file_writes.write_atomically,
-    "DatasetToTFRecord ExperimentalDatasetToTFRecord": files.apply_and_close,
+    file_writes.RECORD_WRITERS: file_writes.write_records_atomically,
+    "MatchingFiles": file_writes.check_patterns,
     **({"Transpose ConjugateTranspose": _wrap_negative_axes} if release() < (2, 20) else {}),
     "Conv3DBackpropInputV2 StatefulRandomBinomial": _sizes_as_int32,
     "SparseMatrixSparseCholesky": _refuse_repeated_rows,
