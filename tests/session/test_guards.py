@@ -50,6 +50,47 @@ def test_a_graph_may_grow_between_runs_and_any_value_may_be_fed():
         assert_same(result, convolve(pad(IMAGE)), atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "apply",
+    [
+        lambda x, **name: ops.Softmax(x, **name),
+        lambda x, **name: ops.ConcatV2([x, -x], 0, **name),
+        lambda x, **name: ops.IdentityN([x, 1], **name)[0],
+    ],
+)
+def test_a_new_operation_may_have_the_name_of_a_scope_that_has_run(apply):
+    value = np.float32([[1, 2]])
+    with tfc.Graph().as_default() as graph, tfc.Session(graph) as session:
+        x = ops.Placeholder(tfc.float32, name="dense/x")
+        session.run(-x, {x: value})
+        with graph.control_dependencies([ops.NoOp()]), graph.colocate_with(x):
+            y = apply(x, name="dense")
+        session.run(x + 1, {x: value})
+        z = ops.Square(x, name="dense")
+        results = session.run([y, z], {x: value})
+    assert (y.name, z.name) == ("dense:0", "dense_1:0")
+    assert_same(results[0], apply(tfc.tensor(value)), atol=1e-6)
+    assert_same(results[1], value**2)
+
+
+def test_a_guard_does_not_compute_a_fed_value_in_a_graph_with_v1_control_flow():
+    with tfc.Graph().as_default() as graph:
+        doubled = ops.Switch(ops.Placeholder(tfc.float32, (1, 2)), True)[1] * 2
+        y = ops.Softmax(doubled)
+    assert tfc.Session(graph).run(y, {doubled: [[1.0, 1.0]]}).tolist() == [[0.5, 0.5]]
+
+
+def test_a_prepared_call_outlives_its_graph():
+    with tfc.Graph().as_default() as graph:
+        x = ops.Placeholder(tfc.float32, name="a_name_that_is_long_enough_to_be_on_the_heap")
+        call = tfc.Session(graph).prepare([x + 1], [x])
+    graph.close()
+    with tfc.Graph().as_default():  # These take over any memory that was freed.
+        for _ in range(100):
+            ops.Placeholder(tfc.int32)
+        assert call(2.0) == [3.0]
+
+
 def test_a_short_input_to_an_imported_convolution_raises():
     with tfc.Graph().as_default() as graph:
         ops.Identity(FILTER, name="filter")
@@ -73,3 +114,13 @@ def test_a_compiled_call_checks_its_indices():
     assert session.run(picked, {index: [1]}).tolist() == [2]
     with pytest.raises(IndexError):
         session.run(picked, {index: [2]})
+
+
+@pytest.mark.slow
+def test_a_compiled_call_without_inputs_runs_beside_v1_control_flow():
+    pick = tfc.function(
+        lambda: ops.GatherV2([5.0, 5.0], ops.RandomUniformInt([], 0, 2), 0), jit_compile=True
+    )
+    with tfc.Graph().as_default() as graph:
+        y = ops.Switch(pick(), True)[1]
+    assert tfc.Session(graph).run(y) == 5

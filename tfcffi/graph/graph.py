@@ -23,7 +23,7 @@ from tfcffi.eager.scope import outermost
 from tfcffi.errors import DTypeError, InvalidArgumentError, NotFoundError, OutOfRangeError
 from tfcffi.graph import files
 from tfcffi.graph.building import GraphScope, block, blocks_of, valid_name
-from tfcffi.graph.importing import Imported, import_into
+from tfcffi.graph.importing import Imported, add_node, import_into
 from tfcffi.graph.operation import Operation, Output, several, wrap_operation
 from tfcffi.transforms import graph_defs
 
@@ -136,6 +136,13 @@ class Graph(Closeable):
         }
         with scope.using(outermost()):
             return import_into(self, part, prefix, outside, return_elements)
+
+    def add_node(self, node_def: Any) -> None:
+        """Add a NodeDef under its own name, which an import may change.
+
+        :meta private:
+        """
+        add_node(self, node_def)
 
     def to_dot(self) -> str:
         """Return the graph as source text in Graphviz's DOT language, for drawing."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -14,6 +15,7 @@ from tfcffi.dispatch.scope import current_scope
 from tfcffi.dispatch.values import as_value
 from tfcffi.errors import InvalidArgumentError
 from tfcffi.graph.building import MOST_PROTO_BYTES, blocks_of, valid_name
+from tfcffi.transforms.graph_defs import value_count
 
 if TYPE_CHECKING:
     from tfcffi.graph.graph import Graph
@@ -40,6 +42,29 @@ def _pair_gradients(graph: Graph, data: bytes) -> None:
     for pair in protos.parse(data, "GraphDef").library.gradient:
         if function := graph.functions.get(pair.function_name):
             function.state.gradient = graph.functions.get(pair.gradient_func)
+
+
+def add_node(graph: Graph, node_def: Any) -> None:
+    """See `Graph.add_node`."""
+    schema = graph._schema(node_def.op)
+    endpoints = iter([graph.output(name).endpoint for name in node_def.input if name[0] != "^"])
+    controls = [graph.operation(name[1:]) for name in node_def.input if name[0] == "^"]
+    with graph._lock:
+        pointer = graph.pointer
+        description = lib.TF_NewOperation(pointer, c_string(node_def.op), c_string(node_def.name))
+        lib.TF_SetDevice(description, c_string(node_def.device))
+        for argument in schema.inputs:
+            group = list(itertools.islice(endpoints, value_count(argument, node_def, schema)))
+            if argument.is_list:
+                lib.TF_AddInputList(description, group, len(group))
+            else:
+                lib.TF_AddInput(description, *group)
+        for control in controls:
+            lib.TF_AddControlInput(description, control.pointer)
+        for name, value in node_def.attr.items():
+            data = value.SerializeToString()
+            checked(lib.TF_SetAttrValueProto, description, c_string(name), data, len(data))
+        checked(lib.TF_FinishOperation, description)
 
 
 def import_into(

@@ -4,9 +4,10 @@ A run refers to nodes only by name, and each node keeps its name and its outputs
 """
 
 import contextlib
+import functools
 import itertools
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tfcffi import protos
@@ -33,6 +34,7 @@ class GuardedGraph:
         self.graph = Graph()
         self._source, self._config, self._is_remote = source, config, is_remote
         self._copied = 0
+        self._name_scopes: set[str] = set()
         self._has_v1_control_flow = False
         self._serials = itertools.count()
         self._lock = threading.RLock()
@@ -43,11 +45,27 @@ class GuardedGraph:
             if self._source.closed or len(self._source) == self._copied:
                 return
             operations = self._source.operations
-            # Ctrl-C may have come between the last import and the count of it.
-            new = operations[self._copied :]
-            new = list(itertools.dropwhile(lambda each: each.name in self.graph, new))
-            self._import(self._guarded(new))
-            self._copied = len(operations)
+            while rest := operations[self._copied :]:
+                batch = list(itertools.takewhile(self._is_importable, rest)) or rest[:1]
+                # Ctrl-C may have come between the last import and the count of it.
+                if new := list(itertools.dropwhile(lambda each: each.name in self.graph, batch)):
+                    self._import(new)
+                self._name_scopes.update(*(_name_scopes(operation.name) for operation in batch))
+                self._copied += len(batch)
+
+    def _is_importable(self, operation: Operation) -> bool:
+        """An import would rename the node "a" if the graph already had a node "a/b"."""
+        return operation.name not in self._name_scopes
+
+    def _import(self, operations: Sequence[Operation]) -> None:
+        part = self._guarded(operations)
+        for function in list(self._source.functions.values()):
+            function.add_to(self.graph)
+        # An operation that cannot be imported comes alone, and before the nodes of its guards.
+        apart = None if self._is_importable(operations[0]) else part.node.pop(0)
+        self.graph.extend(part)
+        if apart is not None:
+            self.graph.add_node(apart)
 
     def _guarded(self, operations: Sequence[Operation]) -> Any:
         """Return a GraphDef of these operations, and of what their guards add."""
@@ -55,10 +73,11 @@ class GuardedGraph:
         self._has_v1_control_flow |= any(each.type in V1_CONTROL_FLOW for each in operations)
         functions = self._source.functions
         nodes: dict[Node, Operation] = {}
+        stand_in = functools.cache(_stand_in)  # That of a constant holds a copy of the value.
         for operation in operations:
             op = operation.type
             if op in GUARDED_OPS or op in functions or graph_defs.runs_functions(op):
-                nodes[_node_for(operation)] = operation
+                nodes[_node_for(operation, stand_in)] = operation
             else:
                 part.node.append(operation.node_def)
         called = {function for each in nodes.values() for function in each.functions}
@@ -87,11 +106,6 @@ class GuardedGraph:
             for name, colocation in node.attrs("_class").items():
                 node_def.attr[name].CopyFrom(colocation)
 
-    def _import(self, part: Any) -> None:
-        for function in list(self._source.functions.values()):
-            function.add_to(self.graph)
-        self.graph.extend(part)
-
 
 class _SourceShapes:
     """Looks up the shapes of a Dataflow's values in the Graph that its nodes came from."""
@@ -106,11 +120,17 @@ class _SourceShapes:
         return self._source.operation(edge.node.name).outputs[edge.port].shape
 
 
-def _node_for(operation: Operation) -> Node:
+def _name_scopes(name: str) -> Iterator[str]:
+    """Yield "a/b" and "a" for the name "a/b/c"."""
+    while name := name.rpartition("/")[0]:
+        yield name
+
+
+def _node_for(operation: Operation, stand_in: Callable[[Operation], Node]) -> Node:
     """Return an operation as a node whose inputs are stand-ins, which no pass changes."""
-    inputs = [Edge(_stand_in(value.operation), value.index) for value in operation.inputs]
+    inputs = [Edge(stand_in(value.operation), value.index) for value in operation.inputs]
     node = Node(operation.name, operation.node_def, inputs)
-    node.controls = [*map(_stand_in, operation.control_inputs)]
+    node.controls = [*map(stand_in, operation.control_inputs)]
     return node
 
 

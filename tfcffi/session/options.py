@@ -35,8 +35,13 @@ def session_options(config: bytes = b"", target: str = "") -> Pointer:
     return options
 
 
-def open_session(graph: Pointer, config: bytes, target: str) -> tuple[Pointer, SessionTraits]:
-    """Open a TF_Session on a TF_Graph, with a config from `config_bytes`."""
+def open_session(
+    graph: Pointer, config: bytes, target: str, source: Pointer = ffi.NULL
+) -> tuple[Pointer, SessionTraits]:
+    """Open a TF_Session on a TF_Graph, with a config from `config_bytes`.
+
+    If `graph` is a copy of `source`, runs point to the operations of that, so it is kept alive too.
+    """
     proto: Any = protos.parse(config, "ConfigProto")
     traits = SessionTraits(is_remote=bool(target), has_timeout=proto.operation_timeout_in_ms > 0)
     if not target:
@@ -50,7 +55,7 @@ def open_session(graph: Pointer, config: bytes, target: str) -> tuple[Pointer, S
         # Each run checks its own devices instead.
         proto.allow_soft_placement = True
     options = session_options(proto.SerializeToString(), target)
-    return own_session(checked(lib.TF_NewSession, graph, options), graph), traits
+    return own_session(checked(lib.TF_NewSession, graph, options), graph, source), traits
 
 
 _notice_lock = threading.Lock()

@@ -67,9 +67,9 @@ class Session(Closeable):
             config, cpu_devices, intra_op_threads, inter_op_threads, soft_placement
         )
         process.start_runtime()
-        _ = graph.pointer
         guarded = GuardedGraph(graph, config, is_remote=bool(target))
-        self._wrap(graph, *open_session(guarded.graph.pointer, config, target), guarded)
+        opened = open_session(guarded.graph.pointer, config, target, source=graph.pointer)
+        self._wrap(graph, *opened, guarded)
 
     @classmethod
     def for_lowered(cls, graph: Graph, config: bytes) -> Session:

@@ -21,14 +21,14 @@ _Result = TypeVar("_Result")
 _EXIT_WAIT_SECONDS = 10
 
 
-def own_session(session: Pointer, graph: Pointer) -> Pointer:
-    """Return a TF_Session on `graph`, now set to be closed and deleted when dropped."""
-    return own(session, functools.partial(_release, graph))
+def own_session(session: Pointer, *graphs: Pointer) -> Pointer:
+    """Return a TF_Session that holds `graphs`, and is closed and deleted when dropped."""
+    return own(session, functools.partial(_release, graphs))
 
 
-def _release(graph: Pointer, session: Pointer) -> None:
+def _release(graphs: tuple[Pointer, ...], session: Pointer) -> None:
     if interrupts.in_runtime_thread():  # Deleting a session joins its threads, and this may be one.
-        interrupts.free_elsewhere(_delete, session, graph)
+        interrupts.free_elsewhere(_delete, session, graphs)
     else:
         _delete(session)
 

@@ -143,10 +143,13 @@ class Dataflow:
         return any(node.op in V1_CONTROL_FLOW for node in self.nodes())
 
     def constant_beside(self, node: Node, value: Any, dtype: DType = dtypes.int32) -> Edge:
-        """Return a new Const that is inside any TF1 loop that holds `node`."""
+        """Return a new Const that is inside any TF1 loop that holds `node`, an op with inputs."""
         constant = node.derive_constant(value, dtype)
         if self.has_v1_control_flow:
-            constant.node.controls = [node.inputs[0].node]
+            # Waiting for the input's own node would make that run even when its output is fed.
+            first = registry.schema(node.op).inputs[0]
+            input_dtype = first.dtype or node.attr(first.type_attr)
+            constant.node.controls = [node.derive("Identity", node.inputs[:1], T=input_dtype).node]
         return constant
 
     def roots(self) -> list[Node]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from tfcffi.core import grappler
+from tfcffi.core.registry import Argument, OpSchema
 from tfcffi.dispatch.traits import Trait, traits_of
 from tfcffi.errors import DataLossError
 
@@ -17,6 +18,15 @@ _WITHOUT_FUNCTIONS = frozenset(
 def node_name(reference: str) -> str:
     """Return the node in an input or a tensor's name, such as "^a", "a:1" or "a:output:0"."""
     return reference.lstrip("^").partition(":")[0]
+
+
+def value_count(argument: Argument, node_def: Any, schema: OpSchema) -> int:
+    """Return how many tensors a node has for one of its op's inputs or outputs."""
+    if not argument.is_list:
+        return 1
+    name = argument.number_attr or argument.type_list_attr
+    length = node_def.attr.get(name) or schema.attr_defs[name].default_value
+    return int(length.i) if argument.number_attr else len(length.list.type)
 
 
 def ancestors(node_defs: Mapping[str, Any], roots: Iterable[str]) -> list[str]:

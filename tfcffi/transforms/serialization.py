@@ -15,14 +15,11 @@ from tfcffi.transforms.library import Library
 
 def output_names(node_def: Any, schema: OpSchema) -> list[str]:
     """Return how a function body refers to each output of a node, such as "output:0"."""
-    names: list[str] = []
-    for output in schema.outputs:
-        count = 1
-        if length_attr := output.number_attr or output.type_list_attr:
-            length = node_def.attr.get(length_attr) or schema.attr_defs[length_attr].default_value
-            count = length.i if output.number_attr else len(length.list.type)
-        names += [f"{output.name}:{index}" for index in range(count)]
-    return names
+    return [
+        f"{output.name}:{index}"
+        for output in schema.outputs
+        for index in range(graph_defs.value_count(output, node_def, schema))
+    ]
 
 
 def from_graph_def(

@@ -29,10 +29,10 @@ def check_compiled_calls(graph: Dataflow, library: Library) -> None:
     rewriter = _Rewriter(library)
     for node in graph.nodes():
         if library.is_compiled(node) and not node.is_shared and rewriter.holds(node, is_checked):
-            outputs = library.callee(node).signature.output_arg
-            types = [dtypes.from_number(output.type) for output in outputs]
+            signature = library.callee(node).signature
+            types = [dtypes.from_number(output.type) for output in signature.output_arg]
             call = node.detach().node
-            flags = rewriter.pass_flags(call, graph.constant_beside(call, _NO_FAULTS, bool_))
+            flags = rewriter.pass_flags(call, _initial_flags(graph, call, signature))
             flags = node.derive("Cast", [flags], SrcT=bool_, DstT=int32)
             axis = graph.constant_beside(flags.node, 0)
             split = node.derive("Split", [axis, flags], T=int32, num_split=len(FAULTS)).node
@@ -42,6 +42,17 @@ def check_compiled_calls(graph: Dataflow, library: Library) -> None:
                 check.name = f"{node.name}/{explanation}"
                 node.controls.append(check)
             node.become_identities([Edge(call, port) for port in range(len(types))], types)
+
+
+def _initial_flags(graph: Dataflow, call: Node, signature: Any) -> Edge:
+    """Return unset flags that are inside any TF1 loop that holds the call."""
+    if call.inputs:
+        dtype = dtypes.from_number(signature.input_arg[0].type)
+        first = call.derive("Identity", call.inputs[:1], T=dtype)
+        return graph.constant_beside(first.node, _NO_FAULTS, bool_)
+    flags = call.derive_constant(_NO_FAULTS, bool_)
+    flags.node.controls = [*call.controls]
+    return flags
 
 
 def needs_checks(name: str, library: Library) -> bool:
