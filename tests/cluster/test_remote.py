@@ -314,3 +314,13 @@ def test_an_unrelated_error_does_not_hide_a_remote_failure(cluster, context):
         with pytest.raises(errors.InvalidArgumentError, match="task:7"):
             x.to("/job:worker/task:7")
         context.sync()
+
+
+def test_file_ops_run_on_a_parallel_device_of_workers(connected, cluster, tmp_path):
+    both = tfc.ParallelDevice(cluster.tasks)
+    names = [f"{tmp_path}/{index}" for index in range(2)]
+    ops.WriteFile(both.pack(names), "text")
+    connected.sync()
+    with both:
+        found = ops.MatchingFiles(f"{tmp_path}/*")
+    assert both.gather(found).tolist() == [name.encode() for name in names] * 2

@@ -67,4 +67,14 @@ def _runs_here_now(inputs: Sequence[Any]) -> bool:
     scope = current_scope()
     is_eager = scope.is_eager and all(x.has_value for x in inputs if isinstance(x, Operand))
     is_remote = "/job:" in scope.settings.device and "/job:localhost" not in scope.settings.device
-    return is_eager and not is_remote
+    return is_eager and not is_remote and not _may_be_forwarded(inputs)
+
+
+def _may_be_forwarded(inputs: Sequence[Any]) -> bool:
+    """Return whether a device of a connected context may pass an op on to a worker."""
+    settings = current_scope().settings
+    keys = [x.dispatch_key for x in inputs if hasattr(x, "dispatch_key")]
+    contexts = [key.context for key in keys if key.backend]
+    if settings.device and "/device:CPU" not in settings.device:
+        contexts.append(settings.context)
+    return any(context and context.connection for context in contexts)

@@ -7,12 +7,12 @@ of more than five axes.
 
 from tfcffi.core import dtypes
 from tfcffi.transforms.dataflow import Dataflow, Edge, Node
-from tfcffi.transforms.shape_inference import StaticShapes
+from tfcffi.transforms.shape_inference import Shapes
 
 _MOST_AXES = 5
 
 
-def guard_softmaxes(graph: Dataflow, shapes: StaticShapes) -> None:
+def guard_softmaxes(graph: Dataflow, shapes: Shapes) -> None:
     """Add to each row zero times its sum, which changes the row only if it holds a NaN."""
     for node in graph.nodes():
         if node.op == "Softmax" and not node.is_shared and node.attr("T") is not dtypes.float64:
