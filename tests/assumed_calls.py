@@ -23,6 +23,7 @@ CALLS = [
     "Conv(f(1, 1, 1, 1), f(1, 1, 1, 1), [1] * 4, 'SAME', batch_dims=<1|-1>)",
     "Conv(f(1, 1, 1, 1, 1), f(1, 1, 1, 1<|, 1>), [1] * 4, 'SAME', batch_dims=2)",
     f"Conv2DBackpropInput(i(1, <1|-1>, 1, 1), f(1, 1, 1, 1), {_CONV})",
+    "Conv2DBackpropInput(i(1, 1, 1, 1), *[f(1, 1, 1, 1)] * 2, [1, *[<9|2**30>] * 2, 1], 'SAME')",
     f"Conv2DBackpropFilter(f(1, 1, 1, 1), i(1, <1|-1>, 1, 1), {_CONV})",
     "Conv2DBackpropInput(i(1, 1, 1, 1), f(1, 1, 1, 1), f(1, 1, 1, 1), [1] * <4|2>, 'SAME')",
     f"Conv3DBackpropInputV2(q(1, 1, 1, 1, 1), {_CUBE}, {_CUBE}, [1] * <5|6>, 'SAME')",

@@ -81,6 +81,11 @@ RULES: list[Rule] = [
         _window_is_bounded,
     ),
     (
+        "Conv2DBackprop* Conv3DBackprop*V2",  # oneDNN's time grows with this product.
+        "The product of the strides cannot be above 2**24",
+        lambda strides: math.prod(strides) <= 2**24,
+    ),
+    (
         patterns_of(Trait.SLIDES_WINDOW),
         "The window must fit in the padded input, and no spatial axis can be empty",
         _window_fits,
