@@ -161,6 +161,21 @@ def test_a_failed_check_leaves_the_variables_as_they_were(name, wrap):
     assert variable.numpy().tolist() == reference.numpy().tolist() != [1, 2]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_failed_check_stops_an_update_that_a_later_check_reads(order):
+    variable = tfc.Variable([1.0, 2.0])
+
+    @tfc.function(jit_compile=True)
+    def step(i, j):
+        before = tfc.tensor([1.0, 2.0])[i]
+        variable.assign_add([1.0, 1.0])
+        return [before, variable[j]][::order]
+
+    with pytest.raises(IndexError):
+        step(np.int32([2]), np.int32([0]))
+    assert variable.tolist() == [1, 2]
+
+
 def test_a_bad_label_does_not_spoil_a_compiled_training_step():
     weights = tfc.Variable(GRID[0] / 24)
     adam = tfc.optimizers.Adam([weights])

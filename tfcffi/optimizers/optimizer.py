@@ -247,9 +247,8 @@ class Optimizer(abc.ABC):
                 places = ops.ExpandDims(indices, 1)
                 ops.ResourceScatterNdAdd(target, places, cast(increment, target.dtype))
         if indices is not None and rest is not None:
-            if (
-                not parameter.is_lazy
-            ):  # It has no slots, so only the learning rate is left to apply.
+            if not parameter.is_lazy:
+                # It has no slots, so only the learning rate is left to apply.
                 (rest,) = self._increments(parameter, rest, read, coefficients)
             _spread_nan(targets, indices, rest)
 

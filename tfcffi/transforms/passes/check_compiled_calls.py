@@ -136,9 +136,11 @@ class _Rewriter:
 
     def _check_body(self, body: Dataflow, flags: Edge) -> Edge:
         """Add each node's faults to the flags, and make each update depend on the flags so far."""
-        # An update comes after every check that does not need its result.
-        checked = [n for n in body.nodes() if is_checked(n) or self.holds(n, is_checked)]
-        checked.sort(key=is_update)
+        # A check that needs an update's result comes after those that do not, so that their faults
+        # can still stop that update.
+        depths = self._update_depths(body)
+        checked = [n for n in depths if is_checked(n) or self.holds(n, is_checked)]
+        checked.sort(key=lambda node: (is_update(node), depths[node]))
         for node in Dataflow([], [*checked, *body.roots()]).nodes():
             if is_checked(node):
                 flags = node.derive("LogicalOr", [flags, fault_conditions.flags(node)])
@@ -147,6 +149,15 @@ class _Rewriter:
             elif self.holds(node, is_checked) or self.holds(node, is_update):
                 flags = self.pass_flags(node, flags)
         return flags
+
+    def _update_depths(self, body: Dataflow) -> dict[Node, int]:
+        """Return for each node the most updates on any path to it, counting its own."""
+        depths: dict[Node, int] = {}
+        for node in body.nodes():
+            sources = [*(edge.node for edge in node.inputs), *node.controls]
+            depth = max((depths.get(source, 0) for source in sources), default=0)
+            depths[node] = depth + (is_update(node) or self.holds(node, is_update))
+        return depths
 
 
 def _any(flags: Edge) -> Edge:
