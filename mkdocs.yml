@@ -15,6 +15,7 @@ validation:
 
 nav:
   - Home: index.md
+  - installation.md
   - models.md
   - fast-models.md
   - scoring.md
