@@ -110,3 +110,20 @@ def test_a_tap_on_padding_alone_has_no_gradient_in_bfloat16(run, op, shape, kern
     for size in 2 ** np.arange(4, 15):  # Leave something other than zeros in the freed memory.
         tfc.full((size,), 1e30) + 1
     np.testing.assert_array_equal(run(op, arrays, tfc.bfloat16, **attrs), expected, strict=True)
+
+
+def test_an_array_beside_a_bfloat16_tensor_gets_the_guard_too():
+    with tfc.Graph().as_default() as graph:
+        x = ops.Placeholder(tfc.bfloat16, (1, 1, 2, 2, 1))
+        assert ops.Conv3D(x, numbers(3, 1, 1, 1, 1), [1] * 5, "SAME").dtype is tfc.bfloat16
+    assert graph["Conv3D"].attr("T") is tfc.float32
+
+
+def test_an_input_may_be_another_librarys_array():
+    class Foreign:
+        dtype = object()
+
+        def __array__(self, dtype=None, copy=None):
+            return np.full((1, 1, 1, 1, 1), 3, np.float32)
+
+    assert ops.Conv3D(Foreign(), Foreign(), [1] * 5, "SAME").item() == 9

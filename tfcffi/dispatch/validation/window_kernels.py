@@ -7,8 +7,10 @@ of loaded graphs. A size that is not known counts as one that needs the guard.
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tfcffi.core import dtypes, shapes
-from tfcffi.dispatch.values import as_value
+from tfcffi.dispatch.values import Operand, as_value
 
 Apply = Callable[[Sequence[Any]], Any]
 WindowGuard = Callable[[Mapping[str, Any], Sequence[Any], Apply], Any]
@@ -25,6 +27,10 @@ class _Axis(NamedTuple):
     dilation: int
 
 
+def _first_spatial_axis(attrs: Mapping[str, Any]) -> int:
+    return 2 if attrs.get("data_format", b"").startswith(b"NC") else 1
+
+
 def _axes(attrs: Mapping[str, Any], x: Any, window: Sequence[int | None] | None) -> list[_Axis]:
     """Return the spatial axes, or none if the op is going to refuse its attrs or ranks.
 
@@ -36,7 +42,7 @@ def _axes(attrs: Mapping[str, Any], x: Any, window: Sequence[int | None] | None)
     shape, window = ([None] * rank if each is None else each for each in (x.shape, window))
     if not len(shape) == len(dilations) == rank or len(window) < rank - 2:
         return []
-    first = 2 if attrs.get("data_format", b"").startswith(b"NC") else 1
+    first = _first_spatial_axis(attrs)
     return [
         _Axis(axis, shape[axis], window[axis - first], strides[axis], dilations[axis])
         for axis in range(first, first + rank - 2)
@@ -80,7 +86,7 @@ def _crop_unused_end(attrs: Mapping[str, Any], inputs: Sequence[Any], apply: App
     if attrs.get("padding") != b"SAME" or max(attrs.get("strides") or [1]) < 3:
         return apply(inputs)
     x, *kernel = _as_values(inputs)
-    first = 2 if attrs.get("data_format", b"").startswith(b"NC") else 1
+    first = _first_spatial_axis(attrs)
     window = kernel[0].shape if kernel else (attrs.get("ksize") or attrs.get("ksizes", ()))[first:]
     for axis in _axes(attrs, x, window):
         size, taps = axis.size, axis.taps
@@ -127,14 +133,15 @@ def _known_sizes(sizes: Any) -> Sequence[int] | None:
 
 
 def _is_bfloat16(inputs: Sequence[Any]) -> bool:
-    given = [each.dtype for each in inputs if hasattr(each, "dtype")]
-    return bool(given) and all(dtype.name == "bfloat16" for dtype in given)
+    """Return whether the op will run in bfloat16. An array beside a tensor takes its dtype."""
+    tensors = [each for each in inputs if isinstance(each, Operand)]
+    arrays = [each for each in inputs if isinstance(each, np.ndarray)]
+    return {each.dtype.name for each in tensors or arrays} == {"bfloat16"}
 
 
 def _as_values(inputs: Sequence[Any]) -> list[Any]:
     """Convert inputs that share a dtype, which is that of a tensor among them."""
-    found = (each.dtype for each in inputs if isinstance(getattr(each, "dtype", 0), dtypes.DType))
-    dtype = next(found, None)
+    dtype = next((each.dtype for each in inputs if isinstance(each, Operand)), None)
     first = as_value(inputs[0], dtype)
     return [first, *(as_value(each, first.dtype) for each in inputs[1:])]
 
