@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import tfcffi as tfc
-from tfcffi import SavedModel, errors, protos
+from tfcffi import SavedModel, errors, ops, protos
 from tfcffi.cli.main import main
 from tfcffi.models import archives
 
@@ -279,3 +279,13 @@ def test_the_package_of_a_missing_op_is_named(tmp_path, op, hint):
     for name in "model", "graph.pbtxt":
         with pytest.raises(errors.NotFoundError, match=f"{op}.*{hint}"):
             SavedModel(tmp_path / name)
+
+
+def test_a_loose_end_in_a_v1_branch_is_not_an_output(tmp_path):
+    with tfc.Graph().as_default() as graph:
+        x = ops.Placeholder(tfc.float32, (), name="x")
+        if_false, if_true = ops.Switch(x, x > 0)
+        ops.Identity(if_true, name="switch_t")
+        ops.Identity(ops.Merge([-if_false, if_true * 2])[0], name="y")
+    graph.save(tmp_path / "graph.pb")
+    assert tfc.SavedModel(tmp_path / "graph.pb")(x=-3.0) == {"y": 3}

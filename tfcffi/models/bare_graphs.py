@@ -14,10 +14,12 @@ from tfcffi.models.paths import error_context
 from tfcffi.models.required_ops import require_registered
 from tfcffi.models.signature_keys import DEFAULT_SIGNATURE
 from tfcffi.transforms import graph_defs
+from tfcffi.transforms.dataflow import V1_CONTROL_FLOW
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
 _ASSIGNMENTS = {op + of for op in ("Assign", "AssignAdd", "AssignSub") for of in ("", "VariableOp")}
 _CHECKPOINT_OPS = ("Save", "SaveSlices", "SaveV2", "Restore", "RestoreSlice", "RestoreV2")
+_V1_CONTROL_FLOW_ENDS = ("Merge", "RefMerge", "Exit", "RefExit")
 _TABLE_INITIALIZERS = {
     op + version
     for op in ("InitializeTable", "InitializeTableFromTextFile", "LookupTableImport")
@@ -89,11 +91,12 @@ def _add_signature(meta_graph: Any, graph: Graph) -> None:
     if "variables" in meta_graph.collection_def:  # Then most loose ends only look after those.
         fed = [name for name in candidates if nodes[name].op in PLACEHOLDERS]
         candidates &= _descendants(consumers, fed)
+    inner = _inside_control_flow(nodes, consumers)
     outputs = [
         value
         for name, node in nodes.items()
         if name in candidates and consumers[name].isdisjoint(candidates)
-        if name not in updates and node.op not in (*PLACEHOLDERS, "Const")
+        if name not in updates and name not in inner and node.op not in (*PLACEHOLDERS, "Const")
         for value in graph.operation(name).outputs
         if value.dtype.category != "opaque"
     ]
@@ -104,6 +107,18 @@ def _add_signature(meta_graph: Any, graph: Graph) -> None:
     for name in needed:
         if nodes[name].op in PLACEHOLDERS:
             _describe(signature_def.inputs, graph.output(name))
+
+
+def _inside_control_flow(nodes: dict[str, Any], consumers: dict[str, set[str]]) -> set[str]:
+    """Return the nodes in TF1 branches and loops, such as the unused `switch_t` of each `cond`.
+
+    A run cannot fetch one, since it has no value in a branch that is not taken and many in a loop.
+    """
+    within = {
+        name: {user for user in users if nodes[user].op not in _V1_CONTROL_FLOW_ENDS}
+        for name, users in consumers.items()
+    }
+    return _descendants(within, [name for name in nodes if nodes[name].op in V1_CONTROL_FLOW])
 
 
 def _training_nodes(meta_graph: Any) -> list[str]:
