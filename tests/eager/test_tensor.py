@@ -337,6 +337,18 @@ def test_rank_may_exceed_numpys():
         deep.numpy()
 
 
+def test_a_scalar_is_formatted_as_its_value():
+    step = tfc.Variable(7)
+    assert f"step-{step} {tfc.tensor(0.1)} {tfc.tensor(True)}" == "step-7 0.1 True"
+    for other in tfc.tensor([7]), step.handle:
+        assert f"{other}" == repr(other)
+    traced = []
+    tfc.function(lambda x: traced.extend([f"{step}", f"{x}" == str(x)]))(step.read())
+    assert traced[1]
+    with pytest.raises(TypeError, match="is symbolic"):
+        tfc.function(lambda x: f"{x:.3f}")(tfc.tensor(0.5))
+
+
 def test_python_protocols():
     value = tfc.tensor([[1, 2], [3, 4]])
     assert repr(value) == "Tensor([[1, 2],\n        [3, 4]], shape=(2, 2), dtype=int32)"

@@ -1,5 +1,6 @@
 """The ways to read a tensor's or variable's value from Python and NumPy."""
 
+import contextlib
 import operator
 import sys
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ from tfcffi.core.conversion import Array
 from tfcffi.core.nested import MAX_NESTING
 from tfcffi.dispatch.scope import active_scope
 from tfcffi.eager import dlpack
-from tfcffi.errors import DTypeError, InvalidArgumentError
+from tfcffi.errors import DTypeError, Error, InvalidArgumentError
 
 PLAIN_DTYPES = {np.dtype(code): dtypes.from_numpy(np.dtype(code)) for code in "?bBhHiIqQefdFD"}
 """NumPy's own numeric dtypes, whose bytes every supported release takes as they are."""
@@ -161,7 +162,13 @@ class Readable(Operators):
         return operator.index(self.item())
 
     def __format__(self, specification: str) -> str:
-        return format(self.item(), specification) if specification else str(self)
+        """A scalar is formatted as its value, so that it can go in a log line or a file name."""
+        if specification:
+            return format(self.item(), specification)
+        with contextlib.suppress(Error):  # `repr` describes a value that cannot be read.
+            if self.shape == () and self.dtype.category != "opaque":
+                return str(self.host_view()[()])
+        return str(self)
 
     def __repr__(self) -> str:
         opening = f"{type(self).__name__}("

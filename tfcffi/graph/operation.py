@@ -305,6 +305,9 @@ class Output(Operators, Value):
     def _raise_missing_attribute(self) -> NoReturn:
         raise AttributeError(self._unreadable_message())
 
+    def __format__(self, specification: str) -> str:
+        return self._refuse_reading() if specification else str(self)
+
     __array__ = __int__ = __float__ = __complex__ = __index__ = _refuse_reading
     numpy = item = tolist = property(_raise_missing_attribute)
 
