@@ -261,6 +261,8 @@ def test_a_failed_write_leaves_the_old_records(tmp_path):
     [
         (lambda: Dataset.from_slices(([1], [1, 2])), "one length"),
         (lambda: Dataset.from_slices(1), "one length"),
+        (lambda: Dataset.from_slices(([[1], []], [1])), r"one length.*\(2, None\), \(1,\)"),
+        (lambda: Dataset.from_slices([np.ones((1, 2)), np.ones((2, 3))]), "shape"),
         (lambda: Dataset([1], None), "from_slices"),
         (lambda: numbers(2).map(lambda n: None), "no None"),
         (lambda: numbers(2).filter(lambda n: n), "one bool"),
@@ -417,3 +419,30 @@ def test_a_function_sees_a_variable_as_it_is_when_the_element_is_asked_for(stage
         seen.append(element.item())
         v.assign_add(1)
     assert seen == list(range(50))
+
+
+@pytest.mark.parametrize(
+    ("rows", "spec"),
+    [
+        ([[], [4, 8, 15], [16]], tfc.Spec((None,), tfc.int32)),
+        ([[1], [2, 0.5], []], tfc.Spec((None,), tfc.float32)),
+        ([[b"a"], [b"b", b"c"], []], tfc.Spec((None,), tfc.string)),
+        ([np.array([]), np.uint8([1, 2]), np.uint8([3])], tfc.Spec((None,), tfc.uint8)),
+        ([np.full((n, 2), n, "f4") for n in (3, 0, 1)], tfc.Spec((None, 2), tfc.float32)),
+    ],
+)
+def test_the_rows_of_a_list_may_differ_in_length(rows, spec):
+    expected = [np.asarray(row).tolist() for row in rows]
+    assert [row.tolist() for row in Dataset.from_slices(rows)] == expected
+    labelled = Dataset.from_slices(({"x": rows}, [0, 1, 2]))
+    assert labelled.element_spec == ({"x": spec}, tfc.Spec((), tfc.int32))
+    assert [(row["x"].tolist(), n.item()) for row, n in labelled] == [
+        (row, n) for n, row in enumerate(expected)
+    ]
+    [(batch, _)] = labelled.padded_batch(3)
+    assert batch["x"].shape == (3, max(map(len, rows)), *spec.shape[1:])
+
+
+def test_a_cache_tells_apart_rows_of_different_lengths(tmp_path):
+    for rows in [[1, 2], [3]], [[1], [2, 3]], [[1], [2, 4]]:
+        assert [row.tolist() for row in Dataset.from_slices(rows).cache(tmp_path / "c")] == rows

@@ -15,6 +15,7 @@ import numpy as np
 from tfcffi import files, ops, protos
 from tfcffi.core import dtypes, shapes
 from tfcffi.data import fingerprints, parsing, seeding, truncation
+from tfcffi.data.ragged_rows import RaggedRows, is_ragged
 from tfcffi.dispatch.values import as_value
 from tfcffi.eager.tensor import Tensor
 from tfcffi.eager.variable import variable_of
@@ -86,7 +87,8 @@ class Dataset:
 
         Args:
             arrays: An array, tensor or list. It may also be a tuple or dict of those, all with the
-                same length.
+                same length. The rows of a list may be lists or arrays of different lengths, which
+                you can then batch with `padded_batch`.
 
         Returns:
             A dataset with one element for each row, in the same structure as `arrays`.
@@ -97,14 +99,24 @@ class Dataset:
         Example:
             >>> [(x.item(), y.item()) for x, y in tfc.Dataset.from_slices(([1, 2], ["a", "b"]))]
             [(1, b'a'), (2, b'b')]
+            >>> [row.tolist() for row in tfc.Dataset.from_slices([[4, 8], [15]])]
+            [[4, 8], [15]]
         """
-        values, structure = nest.flatten(_lists_as_tensors(arrays))
-        lengths = {value.shape[0] if value.shape else None for value in values}
-        if len(lengths) != 1 or not all(value.shape for value in values):
-            found = [value.shape for value in values]
+        leaves, structure = nest.flatten(_lists_as_tensors(arrays))
+        found = [leaf.shape for leaf in leaves]
+        if not all(found) or len({shape[0] for shape in found}) != 1:
             raise InvalidArgumentError(f"Expected arrays of one length, got the shapes {found}")
-        specs = [Spec(value.shape[1:], value.dtype) for value in values]
-        variant = ops.TensorSliceDataset(values, [spec.shape for spec in specs])
+        if any(isinstance(leaf, RaggedRows) for leaf in leaves):
+
+            def look_up(*row: Tensor) -> Any:
+                pairs = zip(leaves, row, strict=True)
+                parts = [leaf.row(x) if isinstance(leaf, RaggedRows) else x for leaf, x in pairs]
+                return nest.pack(structure, parts)
+
+            dense = tuple(leaf.bounds if isinstance(leaf, RaggedRows) else leaf for leaf in leaves)
+            return Dataset.from_slices(dense).map(look_up)
+        specs = [Spec(leaf.shape[1:], leaf.dtype) for leaf in leaves]
+        variant = ops.TensorSliceDataset(leaves, [spec.shape for spec in specs])
         dataset = Dataset(variant, nest.pack(structure, specs))
         dataset._has_work_to_tune = False
         return dataset
@@ -550,7 +562,7 @@ def _random_seeds() -> Dataset:
 
 
 def _lists_as_tensors(value: Any) -> Any:
-    """Convert the leaves of a nested value to tensors. A list is data, and not a container."""
+    """Convert the leaves of a nested value to tensors or RaggedRows. A list is one leaf."""
     if isinstance(value, dict):
         return {key: _lists_as_tensors(item) for key, item in value.items()}
     if isinstance(value, tuple):
@@ -562,7 +574,9 @@ def _lists_as_tensors(value: Any) -> Any:
             "The columns of this DataFrame have no common dtype. Pass `dict(frame)`, which gives "
             "each column a tensor of its own"
         )
-    return as_value(value) if isinstance(value, list) else nest.map_leaves(as_value, value)
+    if isinstance(value, list):
+        return RaggedRows(value) if is_ragged(value) else as_value(value)
+    return nest.map_leaves(as_value, value)
 
 
 def _types_and_shapes(element_spec: Any) -> tuple[list[dtypes.DType], list[shapes.Shape]]:
