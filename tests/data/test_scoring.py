@@ -154,7 +154,9 @@ def test_options_resolve_what_is_ambiguous(score):
     options = "--header id,unit_price,count --decimal-comma --missing 1 --keep id"
     assert "--encoding" in score(table, options, fails=True)
     assert score(table, f"{options} --encoding cp1252") == '"id","total"\n"Straße",3\n"b",3\n'
-    assert "'1.500'" in score("x;y\n1.500;1\n", "-s scalar --decimal-comma", fails=True)
+    error = score("x;y\n1.500;1\n", "-s scalar --decimal-comma", fails=True)
+    assert "'1.500'" in error
+    assert "a point is refused" in error
     assert "--header" in score("5,6\n7,8\n", "-s vector --column x=*", fails=True)
     assert "several columns" in score("X,x \n1,2\n".replace("x ", "X"), "-s scalar", fails=True)
 
@@ -189,6 +191,7 @@ def test_bad_rows_go_to_a_second_file(score):
     assert "division by zero" in bad[2]["error"]
     assert "Every row" in score("x\n0\n0\n", "-s fixed --bad-rows b.jsonl -o out.csv", fails=True)
     assert not Path("out.csv").exists()
+    assert [entry["row"] for entry in json_lines(Path("b.jsonl").read_text())] == [2, 3]
 
 
 def test_order_and_row_numbers_hold_across_blocks(score):
@@ -386,6 +389,15 @@ def test_records_go_in_whole_or_by_their_features(command):
     assert score("-s", "examples") == '"id","y"\n"007",2\n'
     assert score("-s", "pooled", "--column", "x=age") == '"id","y"\n"007",2\n'
     assert score("-s", "examples", "--column", "ids=age") == '"id","y"\n"007",4\n'
+
+
+def test_a_frame_of_images_takes_a_pixel_range(path):
+    frame = pd.DataFrame({"file": [ops.EncodePng(np.full((2, 2, 3), [255, 0, 51], "u1")).item()]})
+    score = functools.partial(tfc.SavedModel(path).score, frame, signature="image")
+    assert score()["color"][0].tolist() == [255, 0, 51]
+    np.testing.assert_allclose(score(pixel_range=[-1, 1])["color"][0], [1, -1, -0.6], 1e-5)
+    with pytest.raises(errors.DTypeError, match="pair of numbers"):
+        score(pixel_range=1)
 
 
 def test_a_folder_is_decoded_or_passed_as_bytes(command):

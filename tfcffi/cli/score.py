@@ -129,12 +129,10 @@ def score(arguments: argparse.Namespace) -> None:
         cells.NumberFormat(arguments.missing, arguments.decimal_comma),
         tuple(arguments.pixel_range),
     )
-    with contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as log, contextlib.ExitStack() as stack:
         bad_rows = None
         if arguments.bad_rows:
-            bad_rows = writers.BadRowLog(
-                stack.enter_context(writers.open_output(arguments.bad_rows))
-            )
+            bad_rows = writers.BadRowLog(log.enter_context(writers.open_output(arguments.bad_rows)))
         on_bad_row: rows.BadRowHandler = bad_rows.write if bad_rows else rows.refuse
         scorer = Scorer(builder, arguments.batch_size, arguments.fetch, on_bad_row)
         wanted = [*arguments.keep, *builder.input_columns()]
@@ -156,6 +154,7 @@ def score(arguments: argparse.Namespace) -> None:
             bar = require("tqdm", "tables").tqdm(total=total, unit=" rows", leave=False)
             tables = _counted(tables, stack.enter_context(bar))
         if not writers.write_tables(tables, output, output_format) and bad_rows and bad_rows.first:
+            log.close()  # The log is complete, so it is kept although the command fails.
             with error_context("Every row is bad"):
                 rows.refuse(bad_rows.first)
     if bad_rows and bad_rows.count:

@@ -215,6 +215,7 @@ class SavedModel:
         keep: str | Iterable[str] = (),
         columns: Mapping[str, str | Iterable[str]] | None = None,
         missing: float | None = None,
+        pixel_range: tuple[float, float] = (0, 255),
         fetch: str | Iterable[str] = (),
         signature: str | None = None,
     ) -> Any:
@@ -230,6 +231,8 @@ class SavedModel:
                 name. A list of columns is gathered into one vector for each row.
             missing: The number to use for an empty numeric cell. By default such a cell is an
                 error.
+            pixel_range: The values that the model expects for black and white. It applies to a
+                column that holds the bytes of image files.
             fetch: The names of the outputs to return. By default all are returned.
             signature: The name of the signature to call, if it is not the default one.
 
@@ -248,8 +251,17 @@ class SavedModel:
         """
         # Scoring is in a layer above this one and needs pyarrow, so it is loaded by name.
         frames = importlib.import_module("tfcffi.data.scoring.frames")
-        options = {"keep": keep, "columns": columns, "missing": missing, "fetch": fetch}
-        return frames.score(self, signature, table, batch_size=batch_size, **options)
+        return frames.score(
+            self,
+            signature,
+            table,
+            batch_size=batch_size,
+            keep=keep,
+            columns=columns,
+            missing=missing,
+            pixel_range=pixel_range,
+            fetch=fetch,
+        )
 
     @staticmethod
     def export(path: AnyPath, signatures: Any) -> str:

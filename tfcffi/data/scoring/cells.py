@@ -21,6 +21,7 @@ _BINARY_TYPES = pa.binary(), pa.large_binary()
 _MISSING_MARKS = "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None"
 _WITH_EXPONENT = r"^([+-]?\d+)[eE]\+?(\d{1,2})$"
 _IMAGE_NAME = re.compile(r"\.(jpe?g|png|gif|bmp)$", re.IGNORECASE)
+_NUMBER_WITH_POINT = re.compile(r"\s*[-+]?\d*(\.\d+)+(,\d*)?\s*")
 _NUMBER_WITH_COMMA = re.compile(r"\s*[+-]?[\d.]*,[\d.,]+([eE][+-]?\d+)?\s*")
 
 
@@ -138,6 +139,8 @@ def _advice(leaves: pa.Array, numbers: NumberFormat) -> str:
     value: Any = leaves[0].as_py() if len(leaves) else None
     if isinstance(value, str) and not numbers.decimal_comma and _NUMBER_WITH_COMMA.fullmatch(value):
         return ". Pass --decimal-comma if the comma is a decimal point, or else remove it"
+    if isinstance(value, str) and numbers.decimal_comma and _NUMBER_WITH_POINT.fullmatch(value):
+        return ". With --decimal-comma, a point is refused, as it could separate thousands"
     if isinstance(value, str) and value.strip() in _MISSING_MARKS:
         return ". Give a number for it with --missing, or `missing=` in Python"
     if isinstance(value, str) and "\N{MINUS SIGN}" in value:

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from tfcffi.data.features import parsed_features
@@ -27,9 +28,12 @@ def score(
     keep: str | Iterable[str],
     columns: Mapping[str, str | Iterable[str]] | None,
     missing: float | None,
+    pixel_range: tuple[float, float],
     fetch: str | Iterable[str],
 ) -> Any:
     """Score a DataFrame or an Arrow table, and return one of the same kind."""
+    if np.shape(pixel_range) != (2,):
+        raise DTypeError(f"`pixel_range` is a pair of numbers (black, white), got {pixel_range!r}")
     signature = (
         model.default_signature if signature_key is None else model.signatures[signature_key]
     )
@@ -39,6 +43,7 @@ def score(
         {key: _as_names(names) for key, names in (columns or {}).items()},
         _as_names(keep),
         NumberFormat(missing),
+        (float(pixel_range[0]), float(pixel_range[1])),
     )
     scorer = Scorer(builder, batch_size, _as_names(fetch))
     if isinstance(table, getattr(sys.modules.get("pandas"), "DataFrame", ())):

@@ -51,7 +51,10 @@ def decode_images(
             encoded = _without_bmp_palette(contents or b"")
             image = ops.DecodeImage(encoded, channels or 0, expand_animations=False)
         except InvalidArgumentError as error:
-            raise CellError(f"it cannot be decoded as an image: {error.message}") from None
+            raise CellError(
+                f"it cannot be decoded as an image: {error.message.rstrip('.')}. To leave out such "
+                "files, give `tfcffi score` a pattern such as 'photos/**/*.jpg', or --bad-rows"
+            ) from None
         size = [height or image.shape[0], width or image.shape[1]]
         images.append(ops.ResizeBilinear(image[None], size, half_pixel_centers=True).numpy())
     if len({image.shape for image in images}) > 1:
