@@ -233,6 +233,8 @@ def test_no_input_is_run_as_code_or_unpickled(tfcffi, tmp_path):
         ("run model x=[1,2]", "got shape (2,)"),
         ("run model x=1,5", "'1,5' for 'x' is not a number"),
         ("run model x=[[1,2],[3]]", "differ in length"),
+        ("run model x=@cat.JPG", "such as cat.JPG, use `tfcffi score`"),
+        ("run model rows.csv", "such as rows.csv, use `tfcffi score`"),
         ("run model x=absent.npy", "absent.npy"),
         ("run model x=[[1,2]] x=[[1,2]]", "given twice"),
         ('run model {"x":1,"x":2}', "repeats"),

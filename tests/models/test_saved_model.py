@@ -110,7 +110,8 @@ def test_results_are_independent_and_writable(model):
     [
         ({"X": ROW}, r"no input 'X'. Did you mean x\? It takes 'x' \(float32 of shape \(None, 3\)"),
         ({}, r"needs 'x' \(float32 of shape \(None, 3\)\)"),
-        ({"x": ROW[0]}, r"takes 'x' \(float32 of shape \(None, 3\)\): got shape \(3,\)"),
+        ({"x": ROW[0]}, r"takes 'x' \(float32 of shape \(None, 3\)\): got shape \(3,\). To pass"),
+        ({"x": [1, 2]}, r"got shape \(2,\)$"),
         ({"x": [["a"] * 3]}, r"takes 'x' \(float32.*Cannot convert string"),
         ({"x": ROW * 1j}, r"takes 'x' \(float32.*would change"),
         ({"x": None}, r"takes 'x' \(float32.*NoneType"),

@@ -112,6 +112,11 @@ def _choose_member(values: dict[str, Any], key: str, source: str, specs: InputSp
 def _read_value(text: str, key: str, spec: Spec | Output | None) -> Any:
     if text == "-":
         return _parse_json(sys.stdin.buffer.read(), "Standard input")
+    if spec is not None and spec.dtype is not dtypes.string and _OTHER_FILE.fullmatch(text):
+        raise InvalidArgumentError(
+            f"{key!r} takes numbers, and only .npy, .npz and .json files are read as arrays. "
+            f"For an image or a table such as {text.removeprefix('@')}, use `tfcffi score`"
+        )
     if text.startswith("@"):
         return _as_batch(files.read(text[1:]), spec)
     if (file := _ARRAY_FILE.fullmatch(text)) and not text.startswith(("{", "[")):

@@ -32,6 +32,7 @@ _SPELLINGS = {
     "math": "the functions of `tfcffi` itself, such as `tfcffi.log`",
     "norm": "`tfcffi.linalg.vector_norm` or `tfcffi.linalg.matrix_norm`",
     "power": "`tfcffi.pow`",
+    "print": "`tfcffi.ops.PrintV2(tfcffi.ops.StringFormat([x]))`",
     "range": "`tfcffi.arange`",
     "rank": "`x.ndim`",
     "raw_ops": "`tfcffi.ops`",

@@ -114,7 +114,9 @@ class SignatureRunner:
                 if entry.layout == "dense":
                     array = to_array(parts[0], entry.spec.dtype)[0]
                     if not shapes.compatible(array.shape, entry.spec.shape):
-                        raise InvalidArgumentError(f"got shape {array.shape}")
+                        fits_as_batch = shapes.compatible((1, *array.shape), entry.spec.shape)
+                        advice = ". To pass one example, wrap it in a list" * fits_as_batch
+                        raise InvalidArgumentError(f"got shape {array.shape}{advice}")
             except InvalidArgumentError as error:
                 expected = f"{self.key!r} takes {describe_specs([entry.spec])}"
                 raise type(error)(f"{expected}: {error.message}") from None
