@@ -19,6 +19,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
+from PIL import Image, ImageOps
 from support import assert_same, run_python
 
 import tfcffi as tfc
@@ -389,6 +390,32 @@ def test_records_go_in_whole_or_by_their_features(command):
     assert score("-s", "examples") == '"id","y"\n"007",2\n'
     assert score("-s", "pooled", "--column", "x=age") == '"id","y"\n"007",2\n'
     assert score("-s", "examples", "--column", "ids=age") == '"id","y"\n"007",4\n'
+
+
+def jpeg(exif):
+    pixels = np.random.default_rng(0).integers(0, 256, (16, 24, 3), np.uint8)
+    Image.fromarray(pixels).save(stream := io.BytesIO(), "JPEG", exif=exif)
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize("size", [(None, None), (5, 7), (None, 7)])
+def test_a_jpeg_is_turned_upright(tmp_path, size):
+    same = tfc.function(lambda x: {"y": x}, signature=[Spec([None, *size, 3])])
+    model = tfc.SavedModel(tfc.SavedModel.export(tmp_path, same))
+
+    def pixels(contents):
+        return np.array(model.score(pa.table({"x": [contents]}))["y"][0].as_py())
+
+    for orientation in range(10):  # 0 and 9 mean nothing.
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        contents = jpeg(exif)
+        stored = Image.fromarray(ops.DecodeImage(contents).numpy())
+        stored.info["exif"] = exif.tobytes()
+        upright = ops.EncodePng(np.asarray(ImageOps.exif_transpose(stored))).item()
+        np.testing.assert_allclose(pixels(contents), pixels(upright), atol=0.01)
+    for damaged in b"Exif\0\0junk", b"Exif\0\0II*\0\x08\0\0\0\x09\0\x12":
+        assert_same(pixels(jpeg(damaged)), pixels(jpeg(b"")))
 
 
 def test_a_frame_of_images_takes_a_pixel_range(path):

@@ -1,6 +1,9 @@
 """Decodes and resizes image files for a model's image input."""
 
+import io
 import struct
+import threading
+import warnings
 
 import numpy as np
 import pyarrow as pa
@@ -10,11 +13,38 @@ from tfcffi.core.conversion import Array
 from tfcffi.core.dtypes import DType
 from tfcffi.data.scoring.rows import CellError
 from tfcffi.errors import InvalidArgumentError
+from tfcffi.installation import require
 
 PIXEL_RANGE = 0.0, 255.0
 CHANNELS = 1, 3, 4
 
 _BMP_HEADER = struct.Struct("<10xII10xHI")
+_ORIENTATION_TAG = 0x0112
+# For each EXIF orientation: whether to transpose the stored image, and the axes to flip after that.
+_TO_UPRIGHT: dict[object, tuple[bool, tuple[int, ...]]] = {
+    2: (False, (1,)),
+    3: (False, (0, 1)),
+    4: (False, (0,)),
+    5: (True, ()),
+    6: (True, (1,)),
+    7: (True, (0, 1)),
+    8: (True, (0,)),
+}
+_warnings_lock = threading.Lock()  # `catch_warnings` swaps filters that all threads share.
+
+
+def _orientation(contents: bytes) -> object:
+    """Return a JPEG's EXIF orientation, or None if it has none that can be read."""
+    if not contents.startswith(b"\xff\xd8") or b"Exif\0\0" not in contents:
+        return None
+    open_jpeg = require("PIL.JpegImagePlugin", "tables").JpegImageFile
+    # Damaged metadata makes Pillow warn or raise, but it is no reason to refuse the pixels.
+    with _warnings_lock, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            return open_jpeg(io.BytesIO(contents)).getexif().get(_ORIENTATION_TAG)
+        except Exception:  # The type depends on where in Pillow's parser the damage shows.
+            return None
 
 
 def _without_bmp_palette(contents: bytes) -> bytes:
@@ -38,7 +68,8 @@ def decode_images(
 ) -> Array:
     """Return a batch of images of a shape, each stretched to it as `tf.image.resize` would.
 
-    The channels are last, or first, or absent for grayscale.
+    The channels are last, or first, or absent for grayscale. A JPEG is turned upright, as its EXIF
+    orientation says.
     """
     if len(shape) == 2:
         return decode_images(column, (*shape, 1), dtype, pixel_range)[..., 0]
@@ -55,11 +86,14 @@ def decode_images(
                 f"it cannot be decoded as an image: {error.message.rstrip('.')}. To leave out such "
                 "files, give `tfcffi score` a pattern such as 'photos/**/*.jpg', or --bad-rows"
             ) from None
-        size = [height or image.shape[0], width or image.shape[1]]
-        images.append(ops.ResizeBilinear(image[None], size, half_pixel_centers=True).numpy())
+        is_transposed, flipped = _TO_UPRIGHT.get(_orientation(encoded), (False, ()))
+        rows, columns = (width, height) if is_transposed else (height, width)
+        size = [rows or image.shape[0], columns or image.shape[1]]
+        resized = ops.ResizeBilinear(image[None], size, half_pixel_centers=True).numpy()[0]
+        images.append(np.flip(resized.swapaxes(0, 1) if is_transposed else resized, flipped))
     if len({image.shape for image in images}) > 1:
         raise CellError("the images differ in size")
-    batch: Array = np.concatenate(images)
+    batch: Array = np.stack(images)
     if pixel_range != PIXEL_RANGE:
         black, white = pixel_range
         batch = batch * ((white - black) / 255) + black
