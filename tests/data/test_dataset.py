@@ -307,6 +307,16 @@ def test_parsing_matches_tensorflow(tf):
         assert_same(value, expected[name].numpy())
 
 
+@pytest.mark.slow
+def test_a_batch_may_be_far_larger_than_a_mapped_dataset():
+    code = """
+        for parallel in False, True:
+            doubled = tfc.Dataset.from_slices([1, 2, 3]).map(lambda x: x * 2, parallel=parallel)
+            assert [batch.tolist() for batch in doubled.batch(2**40).prefetch()] == [[2, 4, 6]]
+    """
+    run_python(code, timeout=60)
+
+
 def test_records_are_parsed_in_a_map_before_or_after_batching():
     data = Dataset.from_slices(records())
     [before] = data.map(parse).padded_batch(2)

@@ -32,6 +32,8 @@ from tfcffi.tracing.traced import function as traced
 Paths = AnyPath | Iterable[AnyPath]
 
 _AUTOTUNE = -1
+# Fused with a map, a batch takes time and memory for its full size, however few elements there are.
+_LARGEST_FUSED_BATCH = 2**16
 _READ_BUFFER_BYTES = 256 * 1024
 _STRING = Spec((), dtypes.string)
 _UNEQUAL_SHAPES_HINT = "If the elements given to `batch` differ in shape, use `padded_batch`."
@@ -293,6 +295,8 @@ class Dataset:
         batches = self._apply(ops.BatchDatasetV2, size, drop_remainder, spec=spec)
         if any(spec.shape is None or None in spec.shape for spec in self._specs):
             batches._hints |= {_UNEQUAL_SHAPES_HINT}
+        if size > _LARGEST_FUSED_BATCH:
+            return batches._without_rewrites("map_and_batch_fusion")
         return batches
 
     def padded_batch(
@@ -528,6 +532,10 @@ class Dataset:
         if all(variable_of(capture) is None for capture in function.captures):
             return self
         rewrites = "inject_prefetch", "map_and_batch_fusion", "map_parallelization"
+        return self._without_rewrites(*rewrites)
+
+    def _without_rewrites(self, *rewrites: str) -> Dataset:
+        """Turn off some of the runtime's optimisations, for the whole pipeline."""
         options = protos.Options(optimization_options=dict.fromkeys(rewrites, False))
         return self._apply(ops.OptionsDataset, options.SerializeToString())
 
