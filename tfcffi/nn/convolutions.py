@@ -3,6 +3,7 @@
 The runtime has kernels for two and three axes, so a sequence is convolved as an image of one row.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -134,9 +135,11 @@ def _convolve(
 
 def _require_channels(convolve: _Convolve, x: Tensor, kernel: Tensor) -> None:
     """Raise if the kernel is for another number of channels. oneDNN's errors do not say so."""
-    given = x.shape and x.shape[-1]
+    given = x.shape[-1] if x.shape else None
     wanted = kernel.shape and kernel.shape[-1 if convolve is _transposed else -2]
-    if given and wanted and (given % wanted if convolve is _dense else given != wanted):
+    if given is None or not wanted:
+        return
+    if given % wanted if convolve is _dense else given != wanted:
         raise InvalidArgumentError(
             f"An input of shape {x.shape} has {given} channels, "
             f"but a kernel of shape {kernel.shape} takes {wanted}"
@@ -173,6 +176,8 @@ def _dilated(
     convolve: _Convolve, x: Tensor, kernel: Tensor, strides: _Steps, mode: str, dilations: _Steps
 ) -> Tensor:
     """Dilate a convolution by moving the elements that it skips into other items of the batch."""
+    if math.prod(dilations) > 2**24:  # The batch becomes this many times as long.
+        raise InvalidArgumentError(f"The product of {dilations=} cannot be above 2**24")
     paddings, crops = [], []
     for axis, (stride, dilation) in enumerate(zip(strides, dilations, strict=True)):
         size = size_of(x, axis + 1)
