@@ -197,6 +197,8 @@ def is_like_numpy(name: str, arguments: list[Any], named: dict[str, Any]) -> boo
         return False  # NumPy loops or wraps on a huge count, and drops `prepend` if `n` is 0.
     if name in ("clip", "nextafter") and len({x.dtype for x in values}) > 1:
         return False  # These show that the kinds promote in another way.
+    if asked and name in ("mean", "sum", "prod", "cumulative_sum", "cumulative_prod"):
+        return False  # In a narrower dtype, the result depends on the order of the additions.
     floats = [x.astype(complex) for x in values if is_inexact(x)]
     if floats and not all(dtype.is_floating or dtype.is_complex for dtype in asked):
         return False  # A float that is out of an integer's range has no defined value.
