@@ -350,6 +350,22 @@ def test_missing_variables_are_named(models, tmp_path, name):
         tfc.load(folder)
 
 
+def test_a_loop_whose_body_is_missing_is_damage(tmp_path):
+    def loop(x):
+        return tfc.while_loop(lambda y: y < 9, lambda y: (y * 2,), (x,))
+
+    tfc.SavedModel.export(tmp_path, tfc.function(loop, signature=[tfc.Spec(())]))
+    file = tmp_path / "saved_model.pb"
+    saved = tfc.protos.SavedModel.FromString(file.read_bytes())
+    for function in saved.meta_graphs[0].graph_def.library.function:
+        for node in function.node_def:
+            if "body" in node.attr:
+                node.attr["body"].func.name = "absent"
+    file.write_bytes(saved.SerializeToString())
+    with pytest.raises(tfc.errors.DataLossError, match="'absent', which it lacks"):
+        tfc.load(tmp_path).signatures["serving_default"](x=1.0)
+
+
 def test_an_id_that_refers_to_nothing_is_damage(models, tmp_path):
     file = shutil.copytree(models / "tree", tmp_path / "tree") / "saved_model.pb"
     saved = tfc.protos.SavedModel.FromString(file.read_bytes())

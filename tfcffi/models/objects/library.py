@@ -7,6 +7,7 @@ from typing import Any
 
 from tfcffi import protos
 from tfcffi.core import device_names, registry
+from tfcffi.dispatch.traits import Trait, traits_of
 from tfcffi.eager import resources
 from tfcffi.eager.context import Context
 from tfcffi.errors import DataLossError
@@ -18,6 +19,7 @@ from tfcffi.transforms import graph_defs
 from tfcffi.transforms.dataflow import V1_CONTROL_FLOW
 from tfcffi.transforms.library import Library
 
+_CONTROL_FLOW = Trait.BRANCHES | Trait.LOOPS
 _serials = itertools.count()
 
 
@@ -116,7 +118,8 @@ class FunctionLibrary:
                 node.op += self._suffix
             if op in calling or op == "IdentityN" or op not in op_names:
                 for function in graph_defs.function_attrs(node.attr):
-                    if function.name in self._definitions:
+                    # The runtime crashes on a branch or loop whose function is missing.
+                    if function.name in self._definitions or traits_of(op) & _CONTROL_FLOW:
                         callees.add(function.name)
                         function.name += self._suffix
         return function_def, callees
