@@ -555,10 +555,13 @@ def test_a_minus_sign_that_looks_like_a_hyphen_is_named(score):
     assert "U+2212" in score("x\n\N{MINUS SIGN}2\n", "-s scalar", fails=True)
 
 
-def test_chunks_of_dictionary_encoded_float16_keep_their_values(path):
+@pytest.mark.parametrize("signature", ["pooled", "lists"])
+def test_chunks_of_dictionary_encoded_float16_keep_their_values(path, signature):
     column = pa.array(np.float16([1.5, np.nan, -2])).dictionary_encode()
+    if signature == "lists":
+        column = pa.ListArray.from_arrays([0, 1, 2, 3], column)
     table = pa.table({"x": pa.chunked_array([column[:1], column[1:]])})
-    scores = tfc.SavedModel(path).score(table, signature="pooled", fetch="y")
+    scores = tfc.SavedModel(path).score(table, signature=signature, fetch="y")
     assert_same(scores["y"], np.float32([1.5, np.nan, -2]))
 
 

@@ -53,10 +53,19 @@ def is_list(column: pa.Array) -> bool:
     return isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
+def _with_float16_decoded(arrow_type: pa.DataType) -> pa.DataType:
+    """pyarrow garbles float16 values when it merges the dictionaries of several chunks."""
+    if isinstance(arrow_type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        items = _with_float16_decoded(arrow_type.value_type)
+        return arrow_type if items == arrow_type.value_type else pa.large_list(items)
+    is_affected = pa.types.is_dictionary(arrow_type) and arrow_type.value_type == pa.float16()
+    return pa.float16() if is_affected else arrow_type
+
+
 def plain(column: pa.ChunkedArray | pa.Array) -> pa.Array:
     """Return a column as one array, without the encodings that only save space."""
-    if pa.types.is_dictionary(column.type) and column.type.value_type == pa.float16():
-        column = column.cast(pa.float16())  # pyarrow garbles these when it merges dictionaries.
+    if (decoded := _with_float16_decoded(column.type)) != column.type:
+        column = column.cast(decoded)
     array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     if isinstance(array, pa.ExtensionArray):
         array = array.storage
