@@ -179,6 +179,11 @@ def test_a_cache_is_filled_by_a_whole_epoch_only(tmp_path):
     assert items(cached) == [0, 1, 2, 3, 4]
 
 
+def test_a_cache_on_disk_is_refused_where_its_data_is_not_known(tmp_path):
+    with pytest.raises(errors.InvalidArgumentError, match="not known while tracing"):
+        tfc.function(lambda x: Dataset.from_slices(x).cache(tmp_path / "c").variant)(np.ones(2))
+
+
 def test_a_cache_on_disk_is_not_used_by_a_pipeline_that_gives_other_elements(tmp_path):
     def cached(data):
         return items(data.cache(tmp_path / "cache"))

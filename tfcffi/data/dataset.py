@@ -447,6 +447,11 @@ class Dataset:
         """
         prefix = ""
         if path is not None and (prefix := uris.as_str(path)):
+            if not isinstance(self.variant, Tensor):
+                raise InvalidArgumentError(
+                    "A cache in files is named after its data, which is not known while tracing. "
+                    "Call `cache` outside the traced function, or leave out the path"
+                )
             prefix += f"-{fingerprints.fingerprint(self.variant, self._source_files)}"
         return self._apply(ops.CacheDatasetV2, os.fsencode(prefix), ops.DummyMemoryCache())
 

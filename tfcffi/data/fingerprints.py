@@ -18,11 +18,10 @@ from tfcffi.eager.scope import outermost
 from tfcffi.eager.tensor import Tensor
 from tfcffi.errors import AbortedError
 from tfcffi.graph.function import Function
-from tfcffi.graph.operation import Output
 from tfcffi.models.objects.containers import table_dtypes
 
 
-def fingerprint(variant: Tensor | Output, source_files: Iterable[bytes]) -> str:
+def fingerprint(variant: Tensor, source_files: Iterable[bytes]) -> str:
     """Return a hash of a pipeline's ops, functions and data, and of its files' sizes and times.
 
     Generated names are left out, so the same pipeline has the same hash in every process.
