@@ -6,6 +6,8 @@ from support import assert_same
 
 import tfcffi as tfc
 from tfcffi import errors, ops
+from tfcffi.graph import importing
+from tfcffi.session import guarded_graph
 
 IMAGE = np.random.default_rng(0).normal(size=(2, 5, 6, 1)).astype(np.float32)
 FILTER = np.random.default_rng(1).normal(size=(3, 3, 2, 4)).astype(np.float32)
@@ -124,3 +126,11 @@ def test_a_compiled_call_without_inputs_runs_beside_v1_control_flow():
     with tfc.Graph().as_default() as graph:
         y = ops.Switch(pick(), True)[1]
     assert tfc.Session(graph).run(y) == 5
+
+
+def test_a_graph_that_is_too_large_for_one_graph_def_is_copied_in_parts(monkeypatch):
+    monkeypatch.setattr(guarded_graph, "_MOST_IMPORTED_BYTES", 3000)
+    monkeypatch.setattr(importing, "MOST_PROTO_BYTES", 6000)
+    with tfc.Graph().as_default() as graph:
+        total = sum(ops.Identity(np.arange(size, dtype=np.int32)).sum() for size in [500, 900] * 3)
+    assert tfc.Session(graph).run(total) == 3 * (sum(range(500)) + sum(range(900)))

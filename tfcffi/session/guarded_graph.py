@@ -6,8 +6,9 @@ A run refers to nodes only by name, and each node keeps its name and its outputs
 import contextlib
 import functools
 import itertools
+import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from tfcffi import protos
@@ -19,6 +20,8 @@ from tfcffi.transforms.dataflow import V1_CONTROL_FLOW, Dataflow, Edge, Node
 from tfcffi.transforms.library import Library
 from tfcffi.transforms.pipeline import GUARDED_OPS, Pipeline
 from tfcffi.transforms.shape_inference import graph_versions
+
+_MOST_IMPORTED_BYTES = 2**30  # A GraphDef cannot be over 2 GB, whereas a graph can.
 
 
 class GuardedGraph:
@@ -46,7 +49,8 @@ class GuardedGraph:
                 return
             operations = self._source.operations
             while rest := operations[self._copied :]:
-                batch = list(itertools.takewhile(self._is_importable, rest)) or rest[:1]
+                importable = itertools.takewhile(self._is_importable, rest)
+                batch = list(_up_to_size(importable)) or rest[:1]
                 # Ctrl-C may have come between the last import and the count of it.
                 if new := list(itertools.dropwhile(lambda each: each.name in self.graph, batch)):
                     self._import(new)
@@ -118,6 +122,17 @@ class _SourceShapes:
         if edge.node not in self._nodes:
             return None
         return self._source.operation(edge.node.name).outputs[edge.port].shape
+
+
+def _up_to_size(operations: Iterable[Operation]) -> Iterator[Operation]:
+    """Yield the first operations, whose constants are small enough for one GraphDef."""
+    size = 0
+    for operation in operations:
+        if operation.type == "Const" and (value := operation.outputs[0]).dtype.is_numeric:
+            size += math.prod(value.shape) * value.dtype.numpy.itemsize
+        if size > _MOST_IMPORTED_BYTES:
+            return
+        yield operation
 
 
 def _name_scopes(name: str) -> Iterator[str]:
