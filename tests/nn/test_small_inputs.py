@@ -127,3 +127,13 @@ def test_an_input_may_be_another_librarys_array():
             return np.full((1, 1, 1, 1, 1), 3, np.float32)
 
     assert ops.Conv3D(Foreign(), Foreign(), [1] * 5, "SAME").item() == 9
+
+
+@pytest.mark.parametrize(
+    "op, channels", [("Conv2D", 1), ("Conv2D", 3), ("DepthwiseConv2dNative", 1)]
+)
+def test_an_infinity_reaches_only_its_own_windows_in_bfloat16(run, op, channels):
+    x, kernel = np.ones((1, 9, 9, channels), np.float32), np.ones((3, 1, channels, 2), np.float32)
+    x[0, 4, 4, 0] = np.inf
+    actual = run(op, [x, kernel], tfc.bfloat16, strides=[1] * 4, padding="SAME")
+    np.testing.assert_array_equal(actual, convolved(x, kernel, [1, 1], [1, 1]), strict=True)

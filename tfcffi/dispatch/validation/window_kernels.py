@@ -4,12 +4,13 @@ They apply to eager and traced ops, and `transforms.passes.guard_windows` applie
 of loaded graphs. A size that is not known counts as one that needs the guard.
 """
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfcffi.core import dtypes, shapes
+from tfcffi.core import dtypes
 from tfcffi.dispatch.values import Operand, as_value
 
 Apply = Callable[[Sequence[Any]], Any]
@@ -103,12 +104,19 @@ def _crop_unused_end(attrs: Mapping[str, Any], inputs: Sequence[Any], apply: App
     return apply([x, *kernel])
 
 
-def _widen_single_channel(attrs: Mapping[str, Any], inputs: Sequence[Any], apply: Apply) -> Any:
-    """In bfloat16, oneDNN reads uninitialised memory around a volume of one plane and channel."""
+def _widen_odd_channels(
+    attrs: Mapping[str, Any], inputs: Sequence[Any], apply: Apply, axes: Sequence[int] = (-2, -1)
+) -> Any:
+    """In bfloat16, oneDNN reads channels in pairs, and multiplies a spare one by zero.
+
+    That gives NaN if the next pixel, or the memory after the last one, is not finite. The gradient
+    reads the output channels in the same way.
+    """
     if not _is_bfloat16(inputs):
         return apply(inputs)
     x, kernel = _as_values(inputs)
-    if not shapes.compatible(kernel.shape, (None, None, None, 1, None)):
+    sizes = [None, None, *(kernel.shape or ())]
+    if all((sizes[axis] or 1) % 2 == 0 for axis in axes):
         return apply([x, kernel])
     return apply([_widened(x), _widened(kernel)]).astype(dtypes.bfloat16)
 
@@ -153,7 +161,8 @@ def _widened(x: Any) -> Any:
 _GUARDS: dict[str, WindowGuard] = {
     "Conv2D Conv3D DepthwiseConv2dNative": _extend_short_axes,
     "AvgPool3D Conv3D ExtractVolumePatches MaxPool3D": _crop_unused_end,
-    "Conv3D": _widen_single_channel,
+    "Conv2D Conv3D": _widen_odd_channels,
+    "DepthwiseConv2dNative": functools.partial(_widen_odd_channels, axes=[-2]),
     "Conv2DBackpropFilter Conv3DBackpropFilterV2 "
     "DepthwiseConv2dNativeBackpropFilter": _widen_small_input,
 }
