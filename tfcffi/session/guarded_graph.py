@@ -6,7 +6,6 @@ A run refers to nodes only by name, and each node keeps its name and its outputs
 import contextlib
 import functools
 import itertools
-import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -129,7 +128,7 @@ def _up_to_size(operations: Iterable[Operation]) -> Iterator[Operation]:
     size = 0
     for operation in operations:
         if operation.type == "Const" and (value := operation.outputs[0]).dtype.is_numeric:
-            size += math.prod(value.shape) * value.dtype.numpy.itemsize
+            size += (value.size or 0) * value.dtype.numpy.itemsize
         if size > _MOST_IMPORTED_BYTES:
             return
         yield operation
