@@ -8,6 +8,7 @@ import pytest
 import tfcffi as tfc
 from tfcffi import SavedModel, ops
 from tfcffi.models.engine import region
+from tfcffi.transforms import openvino_ops
 
 pytestmark = pytest.mark.slow
 
@@ -258,3 +259,17 @@ def test_the_taps_of_a_dilated_filter_may_straddle_the_input(export):
         tfc.Spec((1, 1, 3, 1, 8)),
     )
     assert "OpenVINO in" not in assert_same(path, x=np.ones((1, 1, 3, 1, 8), "f4"))
+
+
+@pytest.mark.parametrize("is_listed", [True, False])
+def test_a_mean_over_a_batch_of_images_is_right_in_every_call(export, monkeypatch, is_listed):
+    if not is_listed:  # The check on sample inputs must then find the fault.
+        monkeypatch.setattr(openvino_ops, "_reduces_batch_and_image", lambda node: False)
+
+    def network(x):
+        pooled = ops.MaxPool(convolve(x), [1, 2, 1, 1], [1] * 4, "SAME")
+        return {"y": ops.Mean(pooled, [0, 1, 2])}
+
+    model = SavedModel(export(network, tfc.Spec((3, 4, 7, 2))), optimize=True)
+    for x in np.random.default_rng(0).normal(size=(3, 3, 4, 7, 2)).astype("f4"):
+        np.testing.assert_allclose(model(x)["y"], network(x)["y"].numpy(), atol=1e-5)

@@ -152,6 +152,8 @@ class OpenVinoSelector:
             return "its shape or indices depend on the data"
         if op == "ReverseV2" and np.size(node.inputs[1].constant) != 1:  # type: ignore[arg-type]
             return "reverses several axes"
+        if op in ("Max", "Mean", "Min", "Sum") and _reduces_batch_and_image(node):
+            return "OpenVINO can get a reduction over a batch of images wrong"
         if op in _CONVOLUTIONS & linear_ops.RANKS.keys() and _may_cover_only_padding(node):
             return "OpenVINO can crash if a window holds nothing but padding"
         if op in ("Erf", "Tanh") and _is_almost_gelu(node):
@@ -199,6 +201,11 @@ def ignores_bad_sizes(node: Node) -> bool:
 
 def _unless_float32(dtype: dtypes.DType) -> str | None:
     return None if dtype is dtypes.float32 else "not float32"
+
+
+def _reduces_batch_and_image(node: Node) -> bool:
+    axes = node.inputs[1].constant
+    return axes is not None and axes.size > 2 and bool(axes.min() <= 0)
 
 
 def _may_cover_only_padding(node: Node) -> bool:

@@ -221,10 +221,11 @@ class Region:
         try:
             model = wrap(engine.compiler.compile(definition.graph_def(sizes, values)))
             definition.release_memory()
-            actual = model.try_out(samples)
+            # Some kernels go wrong only from their second run on.
+            results = [model.try_out(samples) for _ in range(2)]
         except EngineError as error:
             return _Variant(None, f"on the runtime, because OpenVINO failed: {error}")
-        if not self._agrees(actual, expected):
+        if not all(self._agrees(actual, expected) for actual in results):
             return _Variant(None, "on the runtime, because OpenVINO disagreed on sample inputs")
         if self._hides_overflow(model, samples):
             return _Variant(
