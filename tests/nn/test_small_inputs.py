@@ -137,3 +137,10 @@ def test_an_infinity_reaches_only_its_own_windows_in_bfloat16(run, op, channels)
     x[0, 4, 4, 0] = np.inf
     actual = run(op, [x, kernel], tfc.bfloat16, strides=[1] * 4, padding="SAME")
     np.testing.assert_array_equal(actual, convolved(x, kernel, [1, 1], [1, 1]), strict=True)
+
+
+def test_an_input_that_a_dilated_filter_does_not_fit_in_is_refused(run):
+    attrs = {"strides": [1, 3, 3, 1], "dilations": [1, 4, 4, 1], "padding": "EXPLICIT"}
+    attrs["explicit_paddings"] = [0, 0, 1, 0, 1, 2, 0, 0]
+    with pytest.raises(tfc.errors.Error, match=r"must fit|as large as the filter|Negative dim"):
+        run("Conv2D", [numbers(2, 3, 6, 4), numbers(2, 2, 4, 2)], **attrs)

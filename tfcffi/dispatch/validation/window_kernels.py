@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfcffi.core import dtypes
+from tfcffi.dispatch.validation.windows import least_input_sizes
 from tfcffi.dispatch.values import Operand, as_value
 
 Apply = Callable[[Sequence[Any]], Any]
@@ -51,6 +52,12 @@ def _axes(attrs: Mapping[str, Any], x: Any, window: Sequence[int | None] | None)
     ]
 
 
+def _size(x: Any, axis: int) -> Any:
+    """Return the size of an axis: an int if it is known, and otherwise a symbolic value."""
+    size = x.shape[axis] if x.shape and axis < len(x.shape) else None
+    return x.apply_op("Shape", x)[axis] if size is None else size
+
+
 def _up_to(x: Any, axis: int, end: Any) -> Any:
     return x[(slice(None),) * axis + (slice(0, end),)]
 
@@ -64,21 +71,31 @@ def _extend_short_axes(attrs: Mapping[str, Any], inputs: Sequence[Any], apply: A
         return apply(inputs)
     x, kernel = _as_values(inputs)
     is_same = attrs.get("padding") == b"SAME"
-    extra_outputs = {
-        axis: -(-axis.dilation // axis.stride)
+    axes = [
+        axis
         for axis in _axes(attrs, x, kernel.shape)
         if (axis.size or 1) < axis.dilation
         # Under SAME padding, the middle tap of an odd filter always falls on the input.
         and not (is_same and axis.taps and axis.taps % 2)
-    }
-    if not extra_outputs:
+    ]
+    if not axes:
         return apply([x, kernel])
-    paddings = [[0, 0] for _ in attrs["strides"]]
-    for axis, count in extra_outputs.items():
-        paddings[axis.position][1] = count * axis.stride
-    result = apply([x.apply_op("PadV2", x, paddings, 0), kernel])
-    for axis, count in extra_outputs.items():
-        result = _up_to(result, axis.position, -count)
+    shape, paddings = list(x.shape or [None] * len(attrs["strides"])), {}
+    taps = [_size(kernel, position) for position in range(len(shape) - 2)]
+    least_sizes = least_input_sizes("Conv2D", attrs, taps)
+    for axis in axes:
+        size = _size(x, axis.position)
+        # An input that the window does not fit in stays as it is, so that the op refuses it.
+        is_short = (size > 0) & (size >= least_sizes[axis.position]) & (size < axis.dilation)
+        padding = is_short * -(-axis.dilation // axis.stride) * axis.stride
+        paddings[axis.position] = padding
+        shape[axis.position] = size + padding if isinstance(padding, int) else None
+    amounts = [[0, paddings.get(position, 0)] for position in range(len(shape))]
+    padded = x.apply_op("PadV2", x, amounts, 0)
+    result = apply([x.apply_op("EnsureShape", padded, shape), kernel])
+    for axis in axes:
+        end = _size(result, axis.position) - paddings[axis.position] // axis.stride
+        result = _up_to(result, axis.position, end)
     return result
 
 
@@ -90,13 +107,10 @@ def _crop_unused_end(attrs: Mapping[str, Any], inputs: Sequence[Any], apply: App
     first = _first_spatial_axis(attrs)
     window = kernel[0].shape if kernel else (attrs.get("ksize") or attrs.get("ksizes", ()))[first:]
     for axis in _axes(attrs, x, window):
-        size, taps = axis.size, axis.taps
-        if taps is None:
-            taps = x.apply_op("Shape", kernel[0])[axis.position - first]
-        elif axis.stride - ((taps - 1) * axis.dilation + 1) < 2:
+        taps = _size(kernel[0], axis.position - first) if axis.taps is None else axis.taps
+        if axis.taps and axis.stride - ((taps - 1) * axis.dilation + 1) < 2:
             continue
-        if size is None:
-            size = x.apply_op("Shape", x)[axis.position]
+        size = _size(x, axis.position)
         last_start = (size - 1) // axis.stride * axis.stride
         end = last_start + (taps - 1) * axis.dilation + 1
         if not (isinstance(end, int) and end + 1 >= size):
