@@ -68,7 +68,7 @@ def oldest(session: nox.Session) -> None:
 def test_wheel(session: nox.Session, tensorflow: str) -> None:
     pin = "" if tensorflow == "newest" else f"=={tensorflow}.*"
     session.install(f"tensorflow-cpu{pin}", *requirements())
-    session.install("--no-deps", wheel())
+    session.install("--no-deps", "--force-reinstall", wheel())  # The environment may be reused.
     if tensorflow == "2.18":  # It would bring a second TensorFlow with it.
         session.install("--no-deps", "tensorflow-text==2.18.*")
     # From outside the checkout, so that the installed wheel is what gets imported.
