@@ -11,6 +11,7 @@ from support import ROOT, run_python
 
 import tfcffi as tfc
 from tfcffi.capi.library import release
+from tfcffi.installation import openvino_library
 
 pytestmark = pytest.mark.slow
 
@@ -42,6 +43,8 @@ def output_of(command, folder):
     "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
 )
 def test_code_in_page_runs_without_a_warning(page, tmp_path, house_prices):
+    if page.name == "fast-models.md" and openvino_library() is None:
+        pytest.skip("the extra `fast` is not installed")
     if SETUP in page.read_text():
         shutil.copytree(house_prices, tmp_path, dirs_exist_ok=True)
     (tmp_path / "page.py").write_text("\n".join(BLOCK.findall(page.read_text())))

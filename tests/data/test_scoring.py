@@ -557,7 +557,7 @@ def test_a_minus_sign_that_looks_like_a_hyphen_is_named(score):
 
 @pytest.mark.parametrize("signature", ["pooled", "lists"])
 def test_chunks_of_dictionary_encoded_float16_keep_their_values(path, signature):
-    column = pa.array(np.float16([1.5, np.nan, -2])).dictionary_encode()
+    column = pa.DictionaryArray.from_arrays([0, 1, 2], np.float16([1.5, np.nan, -2]))
     if signature == "lists":
         column = pa.ListArray.from_arrays([0, 1, 2, 3], column)
     table = pa.table({"x": pa.chunked_array([column[:1], column[1:]])})

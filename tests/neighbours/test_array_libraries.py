@@ -34,6 +34,7 @@ def test_einops_works_eagerly_and_in_a_trace():
 
 
 def test_scipy_computes_on_tensors():
+    pytest.importorskip("scipy", "1.16", "older releases convert some of these inputs to NumPy")
     code = """
         from scipy import fft, integrate, special, stats
 
