@@ -37,7 +37,7 @@ def test_constants_and_explicit_reads_are_allowed():
         assert [np.asarray(each).tolist() for each in constants] == [[1, 2]] * 5
         with tape.stop_recording():
             assert np.asarray(v).tolist() == [1, 2]
-        assert "2." in repr(v * 1) and float(v[1]) == 2
+        assert "2." in repr(v * 1) and v[1].item() == 2
         y = np.float32([3, 4]) * v + np.float32(2) * v + np.sum(v) + tfc.tensor([v[0], v[1]])
     assert tape.gradient(y, v).tolist() == [8, 9]
 

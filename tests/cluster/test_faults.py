@@ -255,7 +255,8 @@ def test_a_task_that_is_down_fails_only_the_waits_that_need_it(asynchronous, fau
 def test_a_read_from_a_healthy_task_ends_when_its_collective_needs_a_frozen_one(asynchronous, read):
     code = f"""
         both = tfc.ParallelDevice(cluster.tasks)
-        step, x = tfc.function(both.all_reduce), both.pack([1.0, 2.0])
+        step = tfc.function(lambda x: ops.CollectiveReduceV2(x, 2, 1, 1, [], "Add", "Id"))
+        x = both.pack([1.0, 2.0])
         assert both.gather(step(x)).tolist() == [3, 3]
         [first, _] = both.unpack(x)
         os.kill(cluster.pids[1], signal.SIGSTOP)

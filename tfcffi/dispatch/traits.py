@@ -33,8 +33,6 @@ class Trait(enum.Flag):
     """It reads files, although the runtime marks it as stateless."""
     ONLY_READS = enum.auto()
     """It is stateful but changes nothing, so such ops need no order among themselves."""
-    UPDATES_VARIABLE = enum.auto()
-    """It changes the values of the resource variables among its inputs, and has no output."""
     WRITES_VARIABLE = enum.auto()
     """It changes the variables that it is given."""
     USES_TENSOR_LIST = enum.auto()
@@ -76,10 +74,6 @@ _TABLE = {
     Trait.ONLY_READS: (
         "MatchingFiles ReadFile LookupTableFindV2 LookupTableSizeV2 ReadVariableOp "
         "ResourceGather ResourceGatherNd VariableShape"
-    ),
-    Trait.UPDATES_VARIABLE: (
-        "Assign*VariableOp ResourceApply* ResourceScatter* ResourceSparseApply* "
-        "ResourceStridedSliceAssign"
     ),
     Trait.WRITES_VARIABLE: (
         "Assign*VariableOp AssignVariableXlaConcatND ResourceApply* ResourceSparseApply* "

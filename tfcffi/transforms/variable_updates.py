@@ -1,14 +1,14 @@
 """Makes an op in a compiled function leave its variables as they were, when a condition holds."""
 
-from tfcffi.core import dtypes
+from tfcffi.core import dtypes, registry
 from tfcffi.dispatch.traits import Trait, traits_of
 from tfcffi.transforms.dataflow import Edge, Node
 from tfcffi.transforms.library import Library
 
 
 def is_update(node: Node) -> bool:
-    """Return whether a node changes the value of a variable."""
-    return Trait.UPDATES_VARIABLE in traits_of(node.op)
+    """Return whether a node changes variables. XLA compiles no such op that has an output."""
+    return Trait.WRITES_VARIABLE in traits_of(node.op) and not registry.schema(node.op).outputs
 
 
 def skip_update(node: Node, condition: Edge, library: Library) -> None:
@@ -20,7 +20,7 @@ def skip_update(node: Node, condition: Edge, library: Library) -> None:
         node.inputs[1] = node.derive("SelectV2", [condition, *choices], T=dtype)
         return
     dtype = node.attr("dtype") or node.attr("T")
-    arguments = zip(library.schema(node.op).inputs, node.inputs, strict=True)
+    arguments = zip(library.schema(node.op).inputs, node.inputs, strict=False)
     variables = [edge for argument, edge in arguments if argument.dtype is dtypes.resource]
     update = node.detach().node
     earlier, update.controls = update.controls, []
