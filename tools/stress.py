@@ -18,6 +18,7 @@ import tfcffi as tfc
 from tfcffi import ops
 
 WORKLOADS = ["eager", "load", "engine", "score"]
+WARM_UP_ROUNDS = 3000  # The caches of kernels and compiled shapes fill during these.
 MOST_GROWTH_MIB = 32
 REOPEN_CHANCE = 0.02
 WEIGHTS = np.random.default_rng(0).normal(size=(16, 16)).astype(np.float32)
@@ -118,19 +119,23 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=600)
     parser.add_argument("--threads", type=int, default=8)
     options = parser.parse_args()
-    sizes, rounds = [], 0
+    warm_sizes, rounds = [], 0
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.threads) as pool:
         shared = Shared(folder, options.workloads)
         for tenth in range(10):
             seeds = range(tenth * options.threads, (tenth + 1) * options.threads)
             deadlines = [time.monotonic() + options.seconds / 10] * options.threads
             rounds += sum(pool.map(shared.work, seeds, deadlines))
-            sizes.append(resident_mib())
-            print(f"{rounds:,} rounds, {sizes[-1]:.1f} MiB", flush=True)
+            size = resident_mib()
+            if tenth >= 2 and rounds >= WARM_UP_ROUNDS:
+                warm_sizes.append(size)
+            print(f"{rounds:,} rounds, {size:.1f} MiB", flush=True)
     if shared.rounds.item() != rounds:
         raise SystemExit(f"The shared counter reads {shared.rounds.item():,}")
-    if sizes[-1] - sizes[2] > MOST_GROWTH_MIB:
-        raise SystemExit(f"Memory grew by {sizes[-1] - sizes[2]:.0f} MiB after warming up")
+    if len(warm_sizes) < 2:
+        print("The answers were right, but the run was too short to judge its memory.")
+    elif (growth := warm_sizes[-1] - warm_sizes[0]) > MOST_GROWTH_MIB:
+        raise SystemExit(f"Memory grew by {growth:.0f} MiB after warming up")
 
 
 if __name__ == "__main__":

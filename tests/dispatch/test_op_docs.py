@@ -11,7 +11,7 @@ from tfcffi import ops
 
 def test_help_says_what_an_op_does_and_what_it_takes():
     text = pydoc.plain(pydoc.render_doc(ops.Conv2D))
-    assert "Conv2D(input, filter, strides, padding" in text
+    assert "Conv2D(input,filter,strides,padding" in "".join(text.split())  # 3.13 wraps it.
     assert "Computes a 2-D convolution" in text and "Inferred from the inputs" in text
     assert "Computes a 2-D convolution" in str(ops.Conv2D.__doc__)
 

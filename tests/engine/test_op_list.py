@@ -33,7 +33,7 @@ def by_shape(function):
 
     def case(x):
         count = ops.Reshape(function(ops.Shape(x)), [1])
-        return ops.Fill(count, 2.0) * ops.Sum(x, [0, 1, 2, 3])
+        return ops.Fill(count, 2.0) * ops.Sum(ops.Sum(x, [1, 2, 3]), 0)
 
     return case
 
