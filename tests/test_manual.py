@@ -50,8 +50,8 @@ def test_code_in_page_runs_without_a_warning(page, tmp_path, house_prices):
     (tmp_path / "page.py").write_text("\n".join(BLOCK.findall(page.read_text())))
     code = "import runpy; runpy.run_path('page.py', run_name='__main__')"
     printed = run_python(code, prelude="", cwd=tmp_path).stderr
-    # As that page says, nothing can silence the distributed runtime of older releases.
-    assert printed == "" or (page.name == "clusters.md" and release() < (2, 20))
+    # As those pages say, XLA and the distributed runtime of older releases ignore the log level.
+    assert printed == "" or (page.name in ("clusters.md", "functions.md") and release() < (2, 20))
 
 
 def test_readme_runs_an_existing_model_in_three_lines_and_with_two_commands(tmp_path, house_prices):
