@@ -7,6 +7,7 @@ import pytest
 
 import tfcffi as tfc
 from tfcffi import SavedModel, ops
+from tfcffi.capi.library import release
 from tfcffi.models.engine import region
 from tfcffi.transforms import openvino_ops
 
@@ -225,7 +226,7 @@ def test_bfloat16_is_used_only_when_asked_for(export):
     "pads, padding, is_offloaded",
     [
         ([0, 2], "VALID", False),
-        ([0, 2], "EXPLICIT", False),
+        ([0, 2], "EXPLICIT", release() < (2, 22)),  # There the runtime pads first.
         ([0, 1], "SAME", False),
         ([0, 1], "VALID", True),
     ],

@@ -144,3 +144,13 @@ def test_an_input_that_a_dilated_filter_does_not_fit_in_is_refused(run):
     attrs["explicit_paddings"] = [0, 0, 1, 0, 1, 2, 0, 0]
     with pytest.raises(tfc.errors.Error, match=r"must fit|as large as the filter|Negative dim"):
         run("Conv2D", [numbers(2, 3, 6, 4), numbers(2, 2, 4, 2)], **attrs)
+
+
+@pytest.mark.parametrize("op, outputs", [("Conv2D", 16), ("DepthwiseConv2dNative", 1)])
+def test_explicit_padding_may_fill_a_whole_window(run, op, outputs):
+    x, kernel = numbers(1, 1, 1, 8), numbers(2, 2, 8, outputs)
+    strides, amounts = [1, 3, 1 if op == "Conv2D" else 3, 1], [0, 0, 1, 0, 0, 4, 0, 0]
+    actual = run(op, [x, kernel], strides=strides, padding="EXPLICIT", explicit_paddings=amounts)
+    padded = np.pad(x, np.reshape(amounts, (4, 2)))
+    expected = tfc.Op(op, strides=strides, padding="VALID")(padded, kernel).numpy()
+    np.testing.assert_array_equal(actual, expected, strict=True)

@@ -10,13 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfcffi.capi.library import release
 from tfcffi.core import dtypes
 from tfcffi.dispatch.validation.windows import least_input_sizes
 from tfcffi.dispatch.values import Operand, as_value
 
-Apply = Callable[[Sequence[Any]], Any]
+Apply = Callable[..., Any]
 WindowGuard = Callable[[Mapping[str, Any], Sequence[Any], Apply], Any]
-"""Takes an op's attrs with their defaults, its inputs, and `apply`, which goes on to apply it."""
+"""Takes an op's attrs with their defaults, its inputs, and `apply`, which goes on to apply it.
+
+`apply` takes the inputs. The innermost guard may also pass it attrs to replace.
+"""
 
 
 class _Axis(NamedTuple):
@@ -148,6 +152,23 @@ def _widen_small_input(attrs: Mapping[str, Any], inputs: Sequence[Any], apply: A
     return apply([_widened(x), sizes, _widened(gradient)]).astype(dtypes.bfloat16)
 
 
+def _pad_separately(attrs: Mapping[str, Any], inputs: Sequence[Any], apply: Apply) -> Any:
+    """Before TensorFlow 2.22, oneDNN can crash if explicit padding fills a whole window."""
+    amounts = attrs.get("explicit_paddings") or ()
+    if attrs.get("padding") != b"EXPLICIT" or len(amounts) != 8 or min(amounts) < 0:
+        return apply(inputs)
+    x, kernel = _as_values(inputs)
+    paddings = [[0, 0] for _ in range(4)]
+    for axis in _axes(attrs, x, kernel.shape):
+        sides = list(amounts[2 * axis.position : 2 * axis.position + 2])
+        if max(sides) > ((axis.taps or 1) - 1) * axis.dilation:
+            paddings[axis.position] = sides
+    if not np.any(paddings):
+        return apply([x, kernel])
+    rest = np.subtract(amounts, np.ravel(paddings)).tolist()
+    return apply([x.apply_op("PadV2", x, paddings, 0), kernel], explicit_paddings=rest)
+
+
 def _known_sizes(sizes: Any) -> Sequence[int] | None:
     sizes = as_value(sizes, dtypes.int32)
     value = sizes.host_view() if sizes.has_value else sizes.constant_value()
@@ -179,6 +200,7 @@ _GUARDS: dict[str, WindowGuard] = {
     "DepthwiseConv2dNative": functools.partial(_widen_odd_channels, axes=[-2]),
     "Conv2DBackpropFilter Conv3DBackpropFilterV2 "
     "DepthwiseConv2dNativeBackpropFilter": _widen_small_input,
+    **({"Conv2D DepthwiseConv2dNative": _pad_separately} if release() < (2, 22) else {}),
 }
 GUARDED_WINDOWS = frozenset(" ".join(_GUARDS).split())
 

@@ -26,10 +26,10 @@ def _guard(graph: Dataflow, node: Node, shapes: Shapes) -> None:
         for argument, edge in zip(schema.inputs, node.inputs, strict=True)
     ]
 
-    def apply_op(values: Sequence[Any]) -> EdgeValue:
+    def apply_op(values: Sequence[Any], **changed: Any) -> EdgeValue:
         inner = Node(f"{node.name}/{node.op}", node.definition, [each.edge for each in values])
         if inner.inputs != node.inputs:
-            inner.update(T=values[0].dtype)
+            inner.update(T=values[0].dtype, **changed)
         inner.controls = node.controls
         return EdgeValue(Edge(inner), values[0].dtype)
 
