@@ -22,15 +22,19 @@ generated_from_this_release = pytest.mark.skipif(
 )
 
 
+def default_environment():
+    """The environment without the log level, which importing TensorFlow's Python sets."""
+    return {k: v for k, v in os.environ.items() if not k.startswith("TF_CPP_")}
+
+
 def run_python(code, *, prelude=PRELUDE, env=None, timeout=120, returncode=0, cwd=None):
     """Run code in a fresh interpreter, for anything that could crash, hang or linger."""
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("TF_CPP_")}
     result = subprocess.run(
         [sys.executable, "-X", "faulthandler", "-c", prelude + textwrap.dedent(code)],
         capture_output=True,
         text=True,
         timeout=timeout,
-        env=environment | (env or {}),
+        env=default_environment() | (env or {}),
         cwd=cwd,
     )
     assert result.returncode == returncode, result.stdout + result.stderr

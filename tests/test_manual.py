@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, run_python
+from support import ROOT, default_environment, run_python
 
 import tfcffi as tfc
 from tfcffi.capi.library import release
@@ -34,7 +34,9 @@ def house_prices(tmp_path_factory):
 def output_of(command, folder):
     program, *arguments = shlex.split(command, comments=True)
     start = [sys.executable, "-m", "tfcffi"] if program == "tfcffi" else [program]
-    result = subprocess.run([*start, *arguments], cwd=folder, capture_output=True, text=True)
+    result = subprocess.run(
+        [*start, *arguments], cwd=folder, capture_output=True, text=True, env=default_environment()
+    )
     assert (result.returncode, result.stderr) == (0, "")
     return result.stdout
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from support import default_environment
 
 import tfcffi as tfc
 
@@ -22,7 +23,14 @@ def score(tmp_path):
 
     def run(arguments):
         command = ["sh", "-c", f'"$0" -m tfcffi score model {arguments}', sys.executable]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+        return subprocess.run(
+            command,
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            timeout=60,
+            env=default_environment(),
+        )
 
     return run
 
