@@ -10,6 +10,7 @@ from typing import Any
 
 from tfcffi import ops
 from tfcffi.autodiff.rule_helpers import is_known
+from tfcffi.core.traversal import post_order
 from tfcffi.dispatch.scope import current_scope
 from tfcffi.dispatch.traits import Trait, traits_of
 from tfcffi.dispatch.typed_op import flatten
@@ -33,18 +34,12 @@ def _needs_sizes(value: Output) -> bool:
 
 def _ancestors(values: Iterable[Output]) -> list[Output]:
     """Return the values and all that computing them again takes, each after its inputs."""
-    ordered, seen = [], set[Output]()
-    pending = [(value, False) for value in values]
-    while pending:
-        value, is_expanded = pending.pop()
-        if is_expanded:
-            ordered.append(value)
-        elif value not in seen:
-            seen.add(value)
-            pending.append((value, True))
-            if _needs_sizes(value) or not _is_saved(value.operation):
-                pending += [(source, False) for source in value.operation.inputs]
-    return ordered
+
+    def sources(value: Output) -> Iterable[Output]:
+        is_recomputed = _needs_sizes(value) or not _is_saved(value.operation)
+        return value.operation.inputs if is_recomputed else ()
+
+    return post_order(values, sources)
 
 
 def values_to_save(values: Iterable[Output]) -> list[Output]:

@@ -15,6 +15,7 @@ from tfcffi import protos
 from tfcffi.core import attrs, dtypes, registry, tensor_protos
 from tfcffi.core.conversion import Array
 from tfcffi.core.dtypes import DType
+from tfcffi.core.traversal import post_order
 
 ARGUMENT = "_Arg"
 """The op of a node that stands for an argument of a function."""
@@ -158,20 +159,13 @@ class Dataflow:
 
     def nodes(self, stop_at_shared: bool = False) -> list[Node]:
         """Return every node after its inputs, apart from the back edges of TF1 loops."""
-        ordered: list[Node] = []
-        seen: set[Node] = set()
-        pending = [(node, False) for node in reversed(self.roots())]
-        while pending:
-            node, is_expanded = pending.pop()
-            if is_expanded:
-                ordered.append(node)
-            elif node not in seen:
-                seen.add(node)
-                pending.append((node, True))
-                if not (stop_at_shared and node.is_shared):
-                    pending += [(source, False) for source in node.controls]
-                    pending += [(source, False) for source, _ in reversed(node.inputs)]
-        return ordered
+
+        def sources(node: Node) -> list[Node]:
+            if stop_at_shared and node.is_shared:
+                return []
+            return node.controls + [source for source, _ in reversed(node.inputs)]
+
+        return post_order(reversed(self.roots()), sources)
 
     def count_uses(self, nodes: Sequence[Node]) -> collections.Counter[Node]:
         """Count the edges that leave each of the graph's `nodes`. Being a root counts as one."""

@@ -3,7 +3,6 @@
 from tfcffi.core import dtypes, registry
 from tfcffi.dispatch.traits import Trait, traits_of
 from tfcffi.transforms.dataflow import Edge, Node
-from tfcffi.transforms.library import Library
 
 
 def is_update(node: Node) -> bool:
@@ -11,7 +10,7 @@ def is_update(node: Node) -> bool:
     return Trait.WRITES_VARIABLE in traits_of(node.op) and not registry.schema(node.op).outputs
 
 
-def skip_update(node: Node, condition: Edge, library: Library) -> None:
+def skip_update(node: Node, condition: Edge) -> None:
     """Make an update change nothing when the scalar `condition` is true."""
     if node.op.startswith("ResourceScatter"):
         # XLA skips an index that is out of range, so this costs nothing for the other rows.
@@ -20,7 +19,7 @@ def skip_update(node: Node, condition: Edge, library: Library) -> None:
         node.inputs[1] = node.derive("SelectV2", [condition, *choices], T=dtype)
         return
     dtype = node.attr("dtype") or node.attr("T")
-    arguments = zip(library.schema(node.op).inputs, node.inputs, strict=False)
+    arguments = zip(registry.schema(node.op).inputs, node.inputs, strict=False)
     variables = [edge for argument, edge in arguments if argument.dtype is dtypes.resource]
     update = node.detach().node
     earlier, update.controls = update.controls, []

@@ -12,6 +12,7 @@ import numpy as np
 
 from tfcffi.capi.library import release
 from tfcffi.core import dtypes
+from tfcffi.dispatch.traits import matches
 from tfcffi.dispatch.validation.windows import least_input_sizes
 from tfcffi.dispatch.values import Operand, as_value
 
@@ -165,7 +166,7 @@ def _pad_separately(attrs: Mapping[str, Any], inputs: Sequence[Any], apply: Appl
             paddings[axis.position] = sides
     if not np.any(paddings):
         return apply([x, kernel])
-    rest = np.subtract(amounts, np.ravel(paddings)).tolist()
+    rest = tuple(np.subtract(amounts, np.ravel(paddings)).tolist())
     return apply([x.apply_op("PadV2", x, paddings, 0), kernel], explicit_paddings=rest)
 
 
@@ -207,4 +208,4 @@ GUARDED_WINDOWS = frozenset(" ".join(_GUARDS).split())
 
 def guards_for(op_name: str) -> list[WindowGuard]:
     """Return the guards of the op with this name, outermost first."""
-    return [guard for names, guard in _GUARDS.items() if op_name in names.split()]
+    return [guard for names, guard in _GUARDS.items() if matches(op_name, names)]

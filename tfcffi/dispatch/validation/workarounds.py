@@ -83,7 +83,7 @@ def _sum_over_empty_batch(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
 def _with_window_guard(guard: window_kernels.WindowGuard) -> Guard:
     def adapted(op: Any, inputs: Sequence[Any], apply: Apply) -> Any:
         def apply_op(values: Sequence[Any], **attrs: Any) -> Any:
-            return apply(op.with_attrs(**attrs) if attrs else op, values)
+            return apply(_with_attrs(op, *attrs.items()) if attrs else op, values)
 
         return guard(op.schema.defaults | op.attrs, inputs, apply_op)
 

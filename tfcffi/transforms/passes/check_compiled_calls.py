@@ -145,7 +145,7 @@ class _Rewriter:
             if is_checked(node):
                 flags = node.derive("LogicalOr", [flags, fault_conditions.flags(node)])
             if is_update(node):
-                skip_update(node, _any(flags), self._library)
+                skip_update(node, _any(flags))
             elif self.holds(node, is_checked) or self.holds(node, is_update):
                 flags = self.pass_flags(node, flags)
         return flags
